@@ -1,0 +1,1 @@
+"""Summaries, decisions, comparisons and checks, from arrays and tables."""

@@ -1,0 +1,176 @@
+"""The saved format: a zip of one JSON manifest and NumPy arrays. Nothing in it is executed."""
+
+import dataclasses
+import datetime
+import decimal
+import json
+import math
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hbstan.errors import DataError, FormatError, HbstanError
+from hbstan.paths import PathLike, replacing
+
+FORMAT_VERSION = 1
+T = TypeVar("T", bound=type)
+
+_CLASSES: dict[str, type] = {}
+# Labels that are saved as text: type, writer, reader. Subclasses come before their parents.
+_TEXT_TYPES: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "float": (float, str, float),
+    "timestamp": (datetime.datetime, datetime.datetime.isoformat, pd.Timestamp),
+    "date": (datetime.date, str, datetime.date.fromisoformat),
+    "time": (datetime.time, str, datetime.time.fromisoformat),
+    "timedelta": (datetime.timedelta, str, pd.Timedelta),
+    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "uuid": (uuid.UUID, str, uuid.UUID),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+}
+
+
+def saved(cls: T) -> T:
+    """Let instances be saved, as their dataclass fields or as what their `_state()` returns."""
+    _CLASSES[cls.__name__] = cls
+    return cls
+
+
+def write(path: PathLike, model: Any, version: str) -> None:
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        manifest = {"format": "hbstan", "format_version": FORMAT_VERSION, "written_by": version}
+        text = json.dumps({**manifest, "model": _encode(model, archive)})
+        archive.writestr("manifest.json", text, zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def read(path: PathLike, import_class: Callable[[str], Any]) -> Any:
+    """Read a saved model. `import_class` is given each class name, to import it if it is a model's."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = json.loads(archive.read("manifest.json"))
+            if manifest["format"] != "hbstan":
+                raise ValueError("another program wrote it")
+            if manifest["format_version"] > FORMAT_VERSION:
+                raise FormatError(
+                    f"{path} has format {manifest['format_version']}, from hbstan {manifest['written_by']}; "
+                    f"this version reads up to format {FORMAT_VERSION}. Upgrade hbstan."
+                )
+            return _decode(manifest["model"], archive, import_class)
+    except HbstanError:
+        raise
+    except OSError as error:
+        raise FormatError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        LookupError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+    ) as error:
+        raise FormatError(f"{path} is not an hbstan model, or is damaged or cut short ({error}).") from error
+
+
+def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, list):
+        return value if set(map(type, value)) <= {str} else [_encode(each, archive) for each in value]
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        name = f"arrays/{len(archive.filelist)}.npy"
+        with archive.open(name, "w", force_zip64=True) as member:
+            np.save(member, value, allow_pickle=False)
+        return {"array": name}
+    tag, parts = _parts(value)
+    return {tag: _encode(parts, archive)}
+
+
+def _parts(value: Any) -> tuple[str, Any]:
+    if value is pd.NA or value is pd.NaT:
+        return "float", "nan"
+    if _CLASSES.get(type(value).__name__) is type(value):
+        if dataclasses.is_dataclass(value):
+            state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        else:
+            state = value._state()
+        return "object", [type(value).__name__, state]
+    match value:
+        case dict():
+            return "dict", [list(item) for item in value.items()]
+        case tuple():
+            return "tuple", list(value)
+        case range():
+            return "range", [value.start, value.stop, value.step]
+        case np.ndarray():
+            return "objects", [list(value.shape), value.ravel().tolist()]
+        case sparse.csr_array():
+            return "sparse", [value.data, value.indices, value.indptr, list(value.shape)]
+        case pd.MultiIndex():
+            return "multi_index", [list(value.levels), list(value.codes), list(value.names)]
+        case pd.CategoricalIndex():
+            return "categorical", [value.codes, value.categories, value.ordered, value.name]
+        case pd.Index():
+            plain = isinstance(value.dtype, np.dtype) and value.dtype != object
+            return "index", [value.to_numpy() if plain else value.tolist(), str(value.dtype), value.name]
+        case pd.Series():
+            return "series", [pd.Index(value, tupleize_cols=False), value.index]
+        case pd.DataFrame():
+            columns = [pd.Index(column, tupleize_cols=False) for _, column in value.items()]
+            return "frame", [columns, value.index, value.columns]
+        case pd.Interval():
+            return "interval", [value.left, value.right, value.closed]
+        case pd.Period():
+            return "period", [str(value), value.freqstr]
+    for tag, (kind, to_text, _) in _TEXT_TYPES.items():
+        if isinstance(value, kind):
+            return tag, to_text(value)
+    raise DataError(f"Cannot save {value!r} of type {type(value).__name__}. Convert such labels to text.")
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "dict": lambda *items: dict(items),
+    "tuple": lambda *items: items,
+    "range": range,
+    "objects": lambda shape, items: np.fromiter(items, object, len(items)).reshape(shape),
+    "sparse": lambda data, indices, starts, shape: sparse.csr_array((data, indices, starts), tuple(shape)),
+    "multi_index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
+    "categorical": lambda codes, levels, ordered, name: pd.Index(
+        pd.Categorical.from_codes(codes, levels, ordered), name=name
+    ),
+    "index": lambda values, dtype, name: pd.Index(values, dtype=dtype, name=name, tupleize_cols=False),
+    "series": lambda values, index: pd.Series(values, index),
+    "frame": lambda values, index, names: pd.DataFrame(dict(enumerate(values)), index).set_axis(
+        names, axis=1
+    ),
+    "interval": pd.Interval,
+    "period": pd.Period,
+}
+
+
+def _decode(value: Any, archive: zipfile.ZipFile, import_class: Callable[[str], Any]) -> Any:
+    if isinstance(value, list):
+        return [
+            _decode(each, archive, import_class) if isinstance(each, list | dict) else each for each in value
+        ]
+    if not isinstance(value, dict):
+        return value
+    ((tag, parts),) = value.items()
+    if tag == "array":
+        with archive.open(parts) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+    if tag in _TEXT_TYPES:
+        return _TEXT_TYPES[tag][2](parts)
+    if tag != "object":
+        return _BUILDERS[tag](*_decode(parts, archive, import_class))
+    import_class(parts[0])
+    instance: Any = object.__new__(_CLASSES[parts[0]])
+    vars(instance).update(_decode(parts[1], archive, import_class))
+    return instance

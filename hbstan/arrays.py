@@ -1,0 +1,56 @@
+"""Small array tools that every layer uses."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Working arrays of this many numbers stay in the processor's cache.
+BLOCK_CELLS = 2**17
+
+
+def blocks(length: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
+    """Slices of `length` rows, so that rows x `width` stays near `cells`."""
+    step = max(1, cells // max(width, 1))
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def distinct(*columns: Array) -> tuple[Array, Array]:
+    """One row of each distinct combination, in sorted order, and each row's position among them."""
+    key, size = np.zeros(len(columns[0]), dtype=np.int64), 1
+    for column in columns:
+        codes, values = pd.factorize(column, sort=True)
+        if size * len(values) >= 2**62:
+            key, seen = pd.factorize(key, sort=True)
+            size = len(seen)
+        key, size = key * len(values) + codes, size * len(values)
+    position, seen = pd.factorize(key, sort=True)
+    return first_rows(position, len(seen)), position
+
+
+def first_rows(codes: Array, size: int) -> Array:
+    """The first row at which each of `size` codes occurs."""
+    rows = np.empty(size, dtype=np.intp)
+    rows[codes[::-1]] = np.arange(len(codes) - 1, -1, -1)
+    return rows
+
+
+def evenly(total: int, most: int) -> Array:
+    """At most `most` evenly spaced positions out of `total`."""
+    count = min(total, most)
+    return ((np.arange(count) + 0.5) * total / max(count, 1)).astype(np.intp)
+
+
+def choose(log_weights: Array, rng: np.random.Generator) -> Array:
+    """Draw one position along the last axis, in proportion to the weights."""
+    return np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=-1)
+
+
+def log_gamma_draws(shape: Array, rng: np.random.Generator) -> Array:
+    """Logs of Gamma draws, finite even where a tiny shape makes the draw underflow."""
+    shape = np.maximum(shape, 1e-300)
+    return np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape

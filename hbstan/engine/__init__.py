@@ -1,0 +1,1 @@
+"""Find or install CmdStan, build the programs and run them."""

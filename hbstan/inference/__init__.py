@@ -1,0 +1,1 @@
+"""The mathematics of each Stan program: arrays in, draws out."""

@@ -1,0 +1,1 @@
+"""One module per model, on the skeleton in `base`."""

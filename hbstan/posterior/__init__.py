@@ -1,0 +1,1 @@
+"""Draws, their diagnostics and their export to ArviZ."""

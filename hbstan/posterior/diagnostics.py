@@ -1,0 +1,105 @@
+"""Whether a fit can be trusted, in plain words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from hbstan.archive import saved
+from hbstan.arrays import Array
+from hbstan.posterior.convergence import convergence
+
+MORE_DRAWS = "Fit again with a larger n_draws, or give a more informative prior."
+
+
+@saved
+@dataclass(frozen=True)
+class Limits:
+    """What a sampled fit must reach."""
+
+    r_hat: float = 1.01
+    ess: float = 400
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class Diagnostics:
+    """The checks on a fit.
+
+    Attributes
+    ----------
+    ok
+        Whether every check passed.
+    method
+        What ran, such as `"nuts"`, `"exact"` or `"laplace"`.
+    table
+        `r_hat`, `ess_bulk` and `ess_tail` for each monitored quantity; empty if no chains ran.
+    divergences
+        Divergent transitions after warm-up.
+    problems
+        Each failed check, with its remedy.
+    notes
+        What else to know about how the fit was computed.
+    """
+
+    method: str
+    table: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=_COLUMNS, dtype=float))
+    divergences: int = 0
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def verdict(self) -> str:
+        return "The fit passed its checks." if self.ok else "DO NOT RELY ON THIS FIT: it failed its checks."
+
+    def figures(self) -> list[str]:
+        if self.table.empty:
+            return []
+        r_hat, bulk, tail = self.table.to_numpy().T
+        divergences = f"; {self.divergences} divergences" if self.method == "nuts" else ""
+        return [
+            f"Largest R-hat {r_hat.max():.3f}; at least {bulk.min():,.0f} effective draws "
+            f"({tail.min():,.0f} in the tails){divergences}."
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            [f"{self.verdict()} Method: {self.method}.", *self.problems, *self.figures(), *self.notes]
+        )
+
+
+_COLUMNS = ["r_hat", "ess_bulk", "ess_tail"]
+STRICT = Limits()
+
+
+def diagnose(
+    method: str, names: Sequence[str], draws: Array, divergences: int = 0, limits: Limits = STRICT
+) -> Diagnostics:
+    """Check draws shaped (chains, draws, quantities)."""
+    table = pd.DataFrame(convergence(draws), pd.Index(names, name="quantity"), _COLUMNS)
+    problems = []
+    if divergences:
+        problems.append(
+            f"{divergences} transitions diverged, so part of the posterior may have been missed. "
+            "Give a more informative prior, or fix the concentration or scale."
+        )
+    undefined = table.isna().any(axis=1)
+    if undefined.any():
+        problems.append(
+            f"The chains for {undefined.idxmax()} are stuck, too short or not finite. {MORE_DRAWS}"
+        )
+    r_hat, ess = table["r_hat"].fillna(1), table[_COLUMNS[1:]].min(axis=1).fillna(np.inf)
+    # Among hundreds of well-mixed quantities, one passes a tight limit by chance.
+    if (r_hat > limits.r_hat).sum() > len(table) // 200 or r_hat.max() > 2 * limits.r_hat - 1:
+        problems.append(
+            f"The chains disagree about {r_hat.idxmax()} (R-hat {r_hat.max():.3f}, limit {limits.r_hat}). {MORE_DRAWS}"
+        )
+    if ess.min() < limits.ess:
+        problems.append(
+            f"{ess.idxmin()} has {ess.min():.0f} effective draws and needs {limits.ess:g}. {MORE_DRAWS}"
+        )
+    return Diagnostics(method, table, divergences, problems)

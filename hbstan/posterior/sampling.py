@@ -1,0 +1,148 @@
+"""Run a sampler, and run it again more carefully if the diagnostics fail."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hbstan.arrays import Array
+from hbstan.engine.progress import progress
+from hbstan.engine.run import Data, run
+from hbstan.errors import check_whole
+from hbstan.posterior.diagnostics import STRICT, Limits, diagnose
+from hbstan.posterior.draws import Run
+
+Output = dict[str, Array]
+Monitor = Callable[[Output], tuple[Sequence[str], Array]]
+_MOST_THINNING = 16
+_STATS = {
+    "lp__": "lp",
+    "accept_stat__": "acceptance_rate",
+    "stepsize__": "step_size",
+    "treedepth__": "tree_depth",
+    "n_leapfrog__": "n_steps",
+    "energy__": "energy",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    chains: int
+    draws: int  # per chain
+    seed: int
+
+    @staticmethod
+    def of(n_chains: Any, n_draws: Any, random_state: Any) -> "Settings":
+        chains = check_whole("n_chains", n_chains)
+        draws = -(-check_whole("n_draws", n_draws) // chains)
+        return Settings(chains, draws, seed_of(random_state))
+
+    @property
+    def total(self) -> int:
+        return self.chains * self.draws
+
+    def rng(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *stream])
+
+    def can_pass(self, limits: Limits = STRICT) -> bool:
+        """Whether there are enough draws for a second attempt to be worth its time."""
+        return self.total >= 1.5 * limits.ess
+
+
+def seed_of(random_state: Any) -> int:
+    if random_state is None:
+        return secrets.randbelow(2**31)
+    if isinstance(random_state, np.random.Generator | np.random.RandomState):
+        return int.from_bytes(random_state.bytes(4)) // 2
+    return check_whole("random_state", random_state, 0)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    warmup: int
+    acceptance: float
+    metric: str = "diag_e"
+    thin: int = 1
+    depth: int = 10
+
+    def arguments(self, draws: int) -> str:
+        return (
+            f"method=sample num_warmup={self.warmup} num_samples={draws * self.thin} "
+            f"adapt delta={self.acceptance} init_buffer={min(self.warmup // 6, 75)} "
+            f"algorithm=hmc engine=nuts max_depth={self.depth} metric={self.metric}"
+        )
+
+
+# For a posterior that is already close to standard normal, only the step size is tuned.
+WHITENED = Attempt(100, 0.8, "unit_e")
+ADAPTIVE = Attempt(250, 0.9)
+CAREFUL = (Attempt(600, 0.97, thin=2), Attempt(1000, 0.997, thin=4, depth=12))
+
+
+def sample(
+    program: str | Path,
+    data: Data,
+    init: Callable[[np.random.Generator], Data],
+    monitor: Monitor,
+    settings: Settings,
+    attempts: Sequence[Attempt],
+    limits: Limits = STRICT,
+) -> tuple[Output, Run]:
+    """Each Stan variable's draws, chain after chain, from the first attempt that passes, or else the last.
+
+    `monitor` turns those draws into names and a (draws, quantities) array of what must converge.
+    """
+    for number, attempt in enumerate(attempts):
+        rng = settings.rng(number)
+        inits = [init(rng) for _ in range(settings.chains)]
+        raw = run(program, attempt.arguments(settings.draws), data, inits, int(rng.integers(2**31)))
+        kept = {name: values[:, :: attempt.thin] for name, values in raw.items()}
+        output = {name: values.reshape(settings.total, *values.shape[2:]) for name, values in kept.items()}
+        names, watched = monitor(output)
+        watched = watched.reshape(settings.chains, settings.draws, -1)
+        diagnostics = diagnose("nuts", names, watched, int(raw["divergent__"].sum()), limits)
+        if diagnostics.ok or not settings.can_pass(limits):
+            break
+    if number:
+        note = f"The first attempt missed its checks; these draws are from attempt {number + 1}, with smaller steps."
+        diagnostics = replace(diagnostics, notes=[note])
+    stats = {name: kept[column].copy() for column, name in _STATS.items()}
+    stats["diverging"] = raw["divergent__"].reshape(settings.chains, settings.draws, -1).any(axis=2)
+    return output, Run(diagnostics, stats)
+
+
+def near_origin(size: int) -> Callable[[np.random.Generator], Data]:
+    """Starting points for a whitened vector `z`, as dispersed as its posterior."""
+    return lambda rng: {"z": rng.uniform(-1.5, 1.5, size)}
+
+
+def sweep_until_mixed(
+    sweep: Callable[[int], None],
+    record: Callable[[], dict[str, Array]],
+    names: Sequence[str],
+    settings: Settings,
+    warmup: int = 300,
+) -> tuple[list[dict[str, Array]], Run]:
+    """Run Gibbs chains side by side, carrying on with more thinning while the diagnostics fail.
+
+    `sweep` takes a count that is negative during warm-up. `record` copies the chains' state; its "watched" entry
+    is (chains, len(names)), and its "lp" entry is (chains,).
+    """
+    count, first, thin = -warmup, -warmup, 1
+    while True:
+        records, last = [], max(count, 0) + thin * settings.draws
+        with progress("sampling", lambda: (count - first) / (last - first)):  # noqa: B023
+            while count < last:
+                sweep(count)
+                count += 1
+                if count > 0 and (last - count) % thin == 0:
+                    records.append(record())
+        diagnostics = diagnose("gibbs", names, np.stack([each["watched"] for each in records], axis=1))
+        if diagnostics.ok or not settings.can_pass() or thin >= _MOST_THINNING:
+            break
+        shortfall = 2 * STRICT.ess / max(1.0, diagnostics.table["ess_bulk"].min())
+        first, thin = count, min(int(thin * max(2, shortfall)), _MOST_THINNING)
+    return records, Run(diagnostics, {"lp": np.stack([each["lp"] for each in records], axis=1)})

@@ -1,0 +1,261 @@
+"""Priors. A hyperparameter takes one of these to be learnt, or a number to be fixed."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hbstan.archive import saved
+from hbstan.arrays import Array, log_gamma_draws
+from hbstan.errors import OptionError, check_between
+
+
+@dataclass(frozen=True, repr=False)
+class Prior:
+    """Base class of the priors."""
+
+    _unrestricted: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_between(
+                f"{type(self).__name__}'s {name}", value, -math.inf if name in self._unrestricted else 0
+            )
+
+    def __repr__(self) -> str:
+        values = (getattr(self, field.name) for field in fields(self))
+        shown = (f"{value:g}" if isinstance(value, int | float) else str(value) for value in values)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class PositivePrior(Prior):
+    """A prior on a concentration or a scale."""
+
+    def stan(self) -> tuple[int, list[float]]:
+        """The family's code in `positive_prior`, and its two parameters."""
+        raise NotImplementedError
+
+    def log_density(self, log_x: Array) -> Array:
+        """The normalised log density of `log(x)`."""
+        raise NotImplementedError
+
+    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        """Draws of `log(x)`."""
+        raise NotImplementedError
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class Gamma(PositivePrior):
+    """Gamma distribution with mean `shape / rate`."""
+
+    shape: float
+    rate: float
+
+    def stan(self) -> tuple[int, list[float]]:
+        return 1, [self.shape, self.rate]
+
+    def log_density(self, log_x: Array) -> Array:
+        return (
+            self.shape * (log_x + math.log(self.rate)) - self.rate * np.exp(log_x) - math.lgamma(self.shape)
+        )
+
+    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return log_gamma_draws(np.full(size, float(self.shape)), rng) - math.log(self.rate)
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class Exponential(PositivePrior):
+    """Exponential distribution with mean `1 / rate`."""
+
+    rate: float
+
+    def stan(self) -> tuple[int, list[float]]:
+        return Gamma(1, self.rate).stan()
+
+    def log_density(self, log_x: Array) -> Array:
+        return Gamma(1, self.rate).log_density(log_x)
+
+    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return Gamma(1, self.rate).log_draws(size, rng)
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class LogNormal(PositivePrior):
+    """The logarithm is normal, with mean `mu` and standard deviation `sigma`."""
+
+    mu: float
+    sigma: float
+    _unrestricted = ("mu",)
+
+    def stan(self) -> tuple[int, list[float]]:
+        return 2, [self.mu, self.sigma]
+
+    def log_density(self, log_x: Array) -> Array:
+        return -0.5 * ((log_x - self.mu) / self.sigma) ** 2 - math.log(self.sigma * math.sqrt(2 * math.pi))
+
+    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return rng.normal(self.mu, self.sigma, size)
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class Pareto(PositivePrior):
+    """Density proportional to `x ** -(shape + 1)` above `minimum`. For concentrations only."""
+
+    minimum: float
+    shape: float
+
+    def stan(self) -> tuple[int, list[float]]:
+        return 3, [self.minimum, self.shape]
+
+    def log_density(self, log_x: Array) -> Array:
+        excess = log_x - math.log(self.minimum)
+        return np.where(excess >= -1e-12, math.log(self.shape) - self.shape * excess, -np.inf)
+
+    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return math.log(self.minimum) + rng.standard_exponential(size) / self.shape
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class HalfNormal(PositivePrior):
+    """The size of a normal variable with standard deviation `scale`."""
+
+    scale: float
+
+    def stan(self) -> tuple[int, list[float]]:
+        return 4, [self.scale, 0.0]
+
+    def log_density(self, log_x: Array) -> Array:
+        relative = log_x - math.log(self.scale)
+        return relative - 0.5 * np.exp(2 * relative) + 0.5 * math.log(2 / math.pi)
+
+    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return np.log(np.abs(rng.normal(0, self.scale, size)))
+
+
+def _student_t(x: Array, df: float) -> Array:
+    constant = math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - 0.5 * math.log(df * math.pi)
+    return constant - (df + 1) / 2 * np.log1p(x**2 / df)
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class HalfStudentT(PositivePrior):
+    """The size of a Student-t variable. One degree of freedom is the half-Cauchy."""
+
+    df: float
+    scale: float
+
+    def stan(self) -> tuple[int, list[float]]:
+        return 5, [self.df, self.scale]
+
+    def log_density(self, log_x: Array) -> Array:
+        relative = log_x - math.log(self.scale)
+        return relative + _student_t(np.exp(relative), self.df) + math.log(2)
+
+    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return np.log(np.abs(rng.standard_t(self.df, size)) * self.scale)
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class LogLogistic(PositivePrior):
+    """Median `scale`, with polynomial tails. `LogLogistic(1, 1)` has density `1 / (1 + x) ** 2`."""
+
+    scale: float
+    shape: float
+
+    def stan(self) -> tuple[int, list[float]]:
+        return 6, [self.scale, self.shape]
+
+    def log_density(self, log_x: Array) -> Array:
+        standard = self.shape * (log_x - math.log(self.scale))
+        return math.log(self.shape) + standard - 2 * np.logaddexp(0, standard)
+
+    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return rng.logistic(math.log(self.scale), 1 / self.shape, size)
+
+
+def check_scale_prior(name: str, prior: Any) -> PositivePrior:
+    if not isinstance(prior, PositivePrior) or isinstance(prior, Pareto):
+        raise OptionError(f"{name} needs a prior that reaches zero, such as HalfNormal(1), not {prior!r}.")
+    return prior
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class Spread(Prior):
+    """A prior for a concentration, stated on how much groups differ on the logit scale.
+
+    The spread is `(concentration * mean(base * (1 - base))) ** -0.5`, so the same prior suits common and rare
+    events.
+    """
+
+    prior: PositivePrior
+
+    def __post_init__(self) -> None:
+        check_scale_prior("Spread", self.prior)
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class Beta(Prior):
+    """A prior for a base rate, with mean `a / (a + b)`."""
+
+    a: float
+    b: float
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class Dirichlet(Prior):
+    """A prior for a base distribution. `a` is one number for all levels, or one per level."""
+
+    a: Any
+
+    def __post_init__(self) -> None:
+        for value in np.ravel(self.a).tolist():
+            check_between("Dirichlet's a", value)
+        if isinstance(self.a, list | np.ndarray):
+            object.__setattr__(self, "a", tuple(np.ravel(self.a).tolist()))
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class LogitStudentT(Prior):
+    """A prior for a base rate: its logit is Student-t."""
+
+    df: float
+    location: float
+    scale: float
+    _unrestricted = ("location",)
+
+    def log_density(self, logit: Array) -> Array:
+        return _student_t((logit - self.location) / self.scale, self.df) - math.log(self.scale)
+
+
+@saved
+@dataclass(frozen=True, repr=False)
+class BetaConjugate(Prior):
+    """The joint prior on a Beta's two shapes, proportional to `p**a * q**b / B(a, b)**m`.
+
+    It is what `m` observed rates would give, `p` being their product and `q` that of their complements.
+    """
+
+    p: float
+    q: float
+    m: float
+    _unrestricted = ("m",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        proper = self.p < 1 and self.q < 1 and self.m > -1
+        if not proper or (self.m > 0 and self.p ** (1 / self.m) + self.q ** (1 / self.m) >= 1):
+            raise OptionError(
+                f"{self!r} is improper. It needs p < 1, q < 1, m > -1 and, if m > 0, p**(1/m) + q**(1/m) < 1."
+            )

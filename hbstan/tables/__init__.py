@@ -1,0 +1,1 @@
+"""Read files, encode labels and count."""
