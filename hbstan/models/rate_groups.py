@@ -1,0 +1,154 @@
+"""Place groups in the tree of a rates model: their parents, covariates and offsets."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from hbstan.analysis import mixtures
+from hbstan.analysis.rates import GroupRates, label_rng
+from hbstan.archive import saved
+from hbstan.arrays import Array, log_gamma_draws
+from hbstan.errors import DataError
+from hbstan.inference.structured import RateDraws, Structure
+from hbstan.posterior.draws import label_texts
+from hbstan.tables import frames, labels
+from hbstan.tables.features import Features
+from hbstan.tables.rates import RateColumns, check_expected, rate_table
+from hbstan.tables.tally import Tally
+
+
+@saved
+@dataclass(frozen=True)
+class RateGroups:
+    """The groups that a model was fitted to. Everything but the two fields is derived from them."""
+
+    columns: RateColumns
+    tally: Tally
+
+    @cached_property
+    def _tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return rate_table(self.tally, self.columns)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self._tables[0]
+
+    @property
+    def is_flat(self) -> bool:
+        return len(self.columns.group) == 1 and not self.columns.covariates and self.columns.expected is None
+
+    @cached_property
+    def features(self) -> Features:
+        return Features.of(self._tables[1])
+
+    @cached_property
+    def tiers(self) -> list[tuple[Array, pd.Index]]:
+        return labels.outer_tiers(self.table.index)
+
+    @cached_property
+    def structure(self) -> Structure:
+        parent, parents, start = np.zeros(len(self.table), dtype=np.intp), [], 1
+        for codes, members in self.tiers:
+            parents.append(np.zeros(len(members), dtype=np.intp))
+            parents[-1][codes] = parent
+            parent, start = codes + start, start + len(members)
+        return Structure(parents, parent, self._design(self._tables[1]), self._offset(self.table))
+
+    @cached_property
+    def _design_centre(self) -> Array:
+        return self.features.design(self._tables[1], list(self.features.levels)).mean(axis=0)
+
+    def _design(self, frame: pd.DataFrame) -> Array:
+        if not self.columns.covariates:
+            return np.zeros((len(frame), 0))
+        for name in self.features.levels:
+            if (unseen := self.features.codes(frame, name) < 0).any():
+                frames.refuse(frame[name], unseen, "was not among this covariate's levels in training.")
+        return self.features.design(frame, list(self.features.levels)) - self._design_centre
+
+    def _overall(self, name: str) -> float:
+        return float(self.table[name].sum() / max(self.table["trials"].sum(), 1))
+
+    def _offset(self, table: pd.DataFrame) -> Array:
+        """How far each group's case mix is from the overall one, on the logit scale."""
+        if "expected" not in table:
+            return np.zeros(len(table))
+        offset = logit(table["expected"] / table["trials"]) - logit(self._overall("expected"))
+        return offset.where(table["trials"] > 0, 0).to_numpy()
+
+    def expected_rate(self, offset: Array) -> Array:
+        return expit(offset + logit(self._overall("expected")))
+
+    def _adjustment(self, offset: Array) -> Array:
+        if self.columns.expected is None:
+            return np.ones(len(offset))
+        return (self._overall("successes") or self._overall("expected")) / self.expected_rate(offset)
+
+    def rates(self, draws: RateDraws) -> GroupRates:
+        table, structure = self.table, self.structure
+        return GroupRates(
+            table.index,
+            table["successes"].to_numpy(),
+            table["trials"].to_numpy(),
+            structure.parent,
+            structure.design,
+            structure.offset,
+            self._adjustment(structure.offset),
+            draws.logits,
+            draws.coef,
+            draws.log_concentration[:, -1],
+        )
+
+    def select(
+        self, groups: Any, allow_new: bool, known: GroupRates, draws: RateDraws, seed: int
+    ) -> GroupRates:
+        """The rates of the given labels, or of the groups in a DataFrame."""
+        groups = frames.to_pandas(groups)
+        wanted = labels.as_labels(groups, known.labels)
+        if allow_new:
+            rows = labels.find(known.labels, wanted)
+        else:
+            rows = labels.locate(
+                known.labels, wanted, "group", "For a group with no data, pass allow_new=True."
+            )
+        chosen, new = replace(known.taken(rows), labels=wanted), rows < 0
+        if not new.any():
+            return chosen
+        chosen.successes[new] = chosen.trials[new] = chosen.offset[new] = 0
+        frame = groups[new] if isinstance(groups, pd.DataFrame) else pd.DataFrame(index=wanted[new])
+        if self.columns.covariates and not isinstance(groups, pd.DataFrame):
+            raise DataError(
+                f"A new group needs its covariates: pass a DataFrame with {self.columns.covariates}."
+            )
+        chosen.design[new] = self._design(frame)
+        if self.columns.expected is not None and self.columns.expected in frame:
+            chosen.offset[new] = self._new_offset(frame)
+        chosen.parent[new], logits = self._new_parents(wanted[new], draws, seed)
+        return replace(chosen, logits=logits, adjustment=self._adjustment(chosen.offset))
+
+    def _new_offset(self, frame: pd.DataFrame) -> Array:
+        expected = frames.weights(frame[self.columns.expected])
+        name = self.columns.trials
+        trials = np.ones(len(frame)) if name is None else frames.counts(frames.column(frame, name))
+        table = pd.DataFrame({"expected": expected, "trials": trials}, frame.index)
+        check_expected(table["expected"].rename(self.columns.expected), table["trials"])
+        return self._offset(table)
+
+    def _new_parents(self, new: pd.Index, draws: RateDraws, seed: int) -> tuple[Array, Array]:
+        """New groups' parents, and the logits with draws appended for outer groups that are new too."""
+        parent, columns = np.zeros(len(new), dtype=np.intp), list(draws.logits.T)
+        for tier, (codes, members) in enumerate(labels.outer_tiers(new)):
+            found = labels.find(self.tiers[tier][1], members)
+            positions = found + self.structure.tier_starts[tier]
+            for member in np.flatnonzero(found < 0):
+                above = expit(columns[parent[np.argmax(codes == member)]])
+                a, b = mixtures.shapes(above, np.exp(draws.log_concentration[:, tier]))
+                rng = label_rng(seed, label_texts(members[[member]])[0])
+                positions[member] = len(columns)
+                columns.append((log_gamma_draws(a, rng) - log_gamma_draws(b, rng)).clip(-600, 600))
+            parent = positions[codes]
+        return parent, np.column_stack(columns)

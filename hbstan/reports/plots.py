@@ -1,0 +1,228 @@
+"""Plots of result tables. Each draws on `ax`, or on a new figure, and returns the matplotlib Axes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hbstan.arrays import Array
+from hbstan.posterior.draws import label_texts
+
+MOST_POINTS = 5000
+MOST_LABELS = 40
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#707070"
+
+
+def intervals(
+    table: pd.DataFrame, label: str, *, log: bool = False, of: int | None = None, ax: Any = None
+) -> Any:
+    """Each row's `mean` or `median` between `lower` and `upper`, in order. `of` is how many it was sampled from."""
+    centre = "mean" if "mean" in table else "median"
+    table = table[np.isfinite(table[centre])].sort_values(centre)
+    ax = _axes(ax, height=1.6 + 0.22 * len(table) if len(table) <= MOST_LABELS else 4.2)
+    rows, few = np.arange(len(table)), len(table) <= MOST_LABELS
+    ax.hlines(rows, table["lower"], table["upper"], BLUE if few else "#9CC9E3", lw=1.5, rasterized=not few)
+    ax.plot(
+        table[centre],
+        rows,
+        "o",
+        color=BLUE,
+        ms=5 if few else 1.5,
+        label=f"Posterior {centre}",
+        rasterized=not few,
+    )
+    if "raw" in table and few:
+        ax.plot(table["raw"], rows, "x", color=ORANGE, label="Raw")
+        ax.legend(frameon=False, loc="lower right")
+    names = " / ".join(safe_labels(name for name in table.index.names if name is not None))
+    if few:
+        ax.set_yticks(rows, safe_labels(label_texts(table.index)))
+        ax.set(ylabel=names, ylim=(-0.7, len(table) - 0.3))
+    else:
+        ax.set_ylabel(
+            f"{names or 'Rows'}, in order"
+            + (f" ({len(table):,} of {of:,})" if (of or 0) > len(table) else "")
+        )
+    ax.set(
+        xlabel=f"{safe_labels([label], 80)[0]}, with its interval",
+        xscale="log" if log and len(table) else "linear",
+    )
+    return ax
+
+
+def ranks(table: pd.DataFrame, meaning: str = "1 is best", *, of: int | None = None, ax: Any = None) -> Any:
+    """The result of `ranks()`."""
+    label = f"Rank{f' among {len(table):,}' if (of or 0) > len(table) else ''} ({meaning})"
+    ax = intervals(table.rename(columns={"rank": "mean"}), label, of=of, ax=ax)
+    ax.invert_yaxis()
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    return ax
+
+
+def coefficients(table: pd.DataFrame, *, ax: Any = None) -> Any:
+    """The coefficients in a `summary()` that are furthest from zero, in standard deviations."""
+    clearest = (table["mean"].abs() / table["sd"].clip(lower=1e-300)).to_numpy().argsort()[-MOST_LABELS:]
+    label = "Coefficient" + (
+        f" (the clearest {MOST_LABELS} of {len(table):,})" if len(table) > MOST_LABELS else ""
+    )
+    ax = intervals(table.iloc[clearest], label, ax=ax)
+    ax.axvline(0, color=GREY, lw=0.8)
+    return ax
+
+
+def shrinkage(summary: pd.DataFrame, *, ax: Any = None) -> Any:
+    """How far each raw rate moves to its posterior mean, against the group's size."""
+    ax, summary = _axes(ax), summary[summary["trials"] > 0]
+    style = _point_style(len(summary))
+    if len(summary) <= 300:
+        ax.vlines(summary["trials"], summary["raw"], summary["mean"], GREY, lw=0.7)
+    ax.plot(summary["trials"], summary["raw"], "x", color=ORANGE, label="Raw", **style)
+    ax.plot(summary["trials"], summary["mean"], "o", color=BLUE, label="Posterior mean", **style)
+    return _by_trials(ax, "Rate")
+
+
+def funnel(summary: pd.DataFrame, limits: pd.DataFrame, *, ax: Any = None) -> Any:
+    """Raw rates, risk-adjusted if they can be, within the result of `funnel_limits()`."""
+    ax, summary = _axes(ax), summary[summary["trials"] > 0]
+    adjusted = "adjusted" in summary
+    rate = summary["raw"] * (summary["adjusted"] / summary["mean"] if adjusted else 1)
+    ax.plot(summary["trials"], rate, "o", color="black", **_point_style(len(summary)))
+    ax.plot(limits.index, limits["centre"], color=GREY, lw=0.8)
+    for kind, colour in (("binomial", ORANGE), ("overdispersed", BLUE)):
+        for level, line in (("95", "--"), ("99.8", "-")):
+            ax.plot(limits.index, limits[f"{kind}_lower_{level}"], line, color=colour, lw=1)
+            ax.plot(
+                limits.index,
+                limits[f"{kind}_upper_{level}"],
+                line,
+                color=colour,
+                lw=1,
+                label=f"{level}% {kind}",
+            )
+    beyond = rate > np.interp(summary["trials"], limits.index, limits["overdispersed_upper_95"])
+    if beyond.sum() <= 6:
+        for text, trials, value in zip(
+            safe_labels(label_texts(summary.index[beyond])), summary["trials"][beyond], rate[beyond]
+        ):
+            ax.annotate(text, (trials, value), (5, 3), textcoords="offset points", fontsize=8)
+    return _by_trials(ax, "Raw rate, risk-adjusted" if adjusted else "Raw rate")
+
+
+def prior_posterior(prior: Array, posterior: Array, label: str, *, ax: Any = None) -> Any:
+    """Draws of a positive hyperparameter before and after the data. Each is scaled to the same height."""
+    ax = _axes(ax, height=3.2)
+    for draws, name, colour in ((prior, "Prior", ORANGE), (posterior, "Posterior", BLUE)):
+        logs = np.log10(draws.clip(1e-100, 1e100))
+        heights, edges = np.histogram(logs, 40, tuple(np.quantile(logs, [0.005, 0.995])))
+        ax.stairs(
+            heights / heights.max(),
+            10**edges,
+            color=colour,
+            label=name,
+            lw=1.5,
+            fill=name == "Posterior",
+            alpha=0.8,
+        )
+    ax.set(xscale="log", xlabel=label, ylabel="Relative density", yticks=[])
+    ax.legend(frameon=False)
+    return ax
+
+
+def same_kind(matrix: pd.DataFrame, label: str = "Probability of the same kind", *, ax: Any = None) -> Any:
+    """The result of `same_kind()`, with like groups side by side."""
+    from scipy.cluster import hierarchy
+
+    distances = 1 - matrix.to_numpy()[np.triu_indices(len(matrix), 1)]
+    order = hierarchy.leaves_list(hierarchy.linkage(distances.clip(0), "average")) if len(matrix) > 1 else [0]
+    ax = heatmap(matrix.iloc[order, order], label, ax=ax)
+    ax.set(xlabel="Group", ylabel="Group")
+    return ax
+
+
+def confusion(counts: pd.DataFrame, *, ax: Any = None) -> Any:
+    """Held-out rows, by true class and predicted class."""
+    ax = heatmap(counts.div(counts.sum(axis=1).clip(lower=1e-300), axis=0), "Share of the true class", ax=ax)
+    ax.set(xlabel="Predicted class (held out)", ylabel="True class")
+    return ax
+
+
+def heatmap(shares: pd.DataFrame, label: str, *, ax: Any = None) -> Any:
+    """A table of values between 0 and 1."""
+    ax = _axes(ax, height=5)
+    image = ax.imshow(shares.to_numpy(), cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label=label)
+    for axis, labels in ((ax.xaxis, shares.columns), (ax.yaxis, shares.index)):
+        if len(labels) <= MOST_LABELS:
+            texts = safe_labels(label_texts(labels), 20)
+            upright = axis is ax.xaxis and sum(map(len, texts)) > 45
+            axis.set_ticks(
+                np.arange(len(labels)), texts, rotation=90 * upright, fontsize=8 if len(labels) > 15 else 10
+            )
+    if max(shares.shape) <= 12:
+        for (row, column), value in np.ndenumerate(shares.to_numpy()):
+            ax.text(
+                column,
+                row,
+                f"{value:.2f}",
+                ha="center",
+                va="center",
+                fontsize=8,
+                color="white" if value > 0.6 else "black",
+            )
+    return ax
+
+
+def reliability(table: pd.DataFrame, *, ax: Any = None) -> Any:
+    """How often a class was right, against its held-out `predicted` probability."""
+    ax = _axes(ax)
+    error = np.sqrt(table["predicted"] * (1 - table["predicted"]) / table["count"])
+    ax.plot([0, 1], [0, 1], "--", color=GREY, lw=0.8, label="Perfectly calibrated")
+    ax.errorbar(
+        table["predicted"],
+        table["observed"],
+        2 * error,
+        fmt="o-",
+        color=BLUE,
+        label="Held out, with 2 standard errors",
+    )
+    ax.set(
+        xlabel="Predicted probability", ylabel="Observed frequency", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03)
+    )
+    ax.legend(frameon=False, loc="upper left")
+    return ax
+
+
+def _axes(ax: Any, height: float = 4.2) -> Any:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(figsize=(7, height), layout="constrained").subplots()
+    elif ax.figure.get_label() == RESIZABLE:
+        ax.figure.set_size_inches(7, height)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+# A figure with this label lets the plot choose its height.
+RESIZABLE = "hbstan"
+
+
+def safe_labels(texts: Any, width: int = 40) -> list[str]:
+    """Labels short enough to fit, and never read as mathematics."""
+    lines = (" ".join("".join(c if c.isprintable() else " " for c in str(text)).split()) for text in texts)
+    return [(line if len(line) <= width else line[: width - 1] + "…").replace("$", r"\$") for line in lines]
+
+
+def _point_style(points: int) -> dict[str, Any]:
+    return {"ms": 5} if points <= 300 else {"ms": 2, "alpha": 0.5, "rasterized": True}
+
+
+def _by_trials(ax: Any, label: str) -> Any:
+    from matplotlib.ticker import LogFormatter
+
+    ax.set(xscale="log", xlabel="Trials", ylabel=label)
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
+    ax.legend(frameon=False, loc="upper right", fontsize=9)
+    return ax

@@ -1,0 +1,73 @@
+"""Apply the same counting code to one table, a stream of tables, or the partitions of a Dask DataFrame."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from hbstan.errors import DataError
+from hbstan.tables.frames import as_frame
+
+T = TypeVar("T")
+_FAN_IN = 4
+
+
+def is_dask(data: Any) -> bool:
+    return type(data).__module__.startswith("dask")
+
+
+def is_chunked(data: Any) -> bool:
+    return is_dask(data) or isinstance(data, Iterator)
+
+
+def reduce_chunks(data: Any, count: Callable[[pd.DataFrame], T], add: Callable[[Sequence[T]], T]) -> T:
+    """`count` each chunk and `add` the results, always in the chunks' order."""
+    if is_dask(data):
+        import dask
+
+        parts = [dask.delayed(count)(partition) for partition in data.to_delayed()]
+        while len(parts) > 1:
+            parts = [
+                dask.delayed(add)(parts[start : start + _FAN_IN]) for start in range(0, len(parts), _FAN_IN)
+            ]
+        return parts[0].compute()
+    if not isinstance(data, Iterator):
+        return count(as_frame(data))
+    # Adding results of like size, as a binary counter does, keeps the work near linear.
+    pending: list[tuple[int, T]] = []
+    for chunk in data:
+        size, result = 1, count(as_frame(chunk))
+        while pending and pending[-1][0] == size:
+            size, result = 2 * size, add([pending.pop()[1], result])
+        pending.append((size, result))
+    if not pending:
+        raise DataError("The data have no rows.")
+    return add([result for _, result in pending])
+
+
+def with_columns(data: Any) -> tuple[Any, list[Any]]:
+    """The data, still whole, and its column names."""
+    if not isinstance(data, Iterator):
+        data = data if is_dask(data) else as_frame(data)
+        return data, list(data.columns)
+    first = as_frame(next(data, pd.DataFrame()))
+    return itertools.chain([first], data), list(first.columns)
+
+
+def remembering(data: Any, rows: int) -> tuple[Any, Callable[[], Any]]:
+    """The data, and a way to get it for a second pass. A stream can be read once, so keep a random sample."""
+    if not isinstance(data, Iterator):
+        return data, lambda: data
+    rng, kept, keys = np.random.default_rng(0), [], np.empty(0)
+
+    def stream() -> Iterator[pd.DataFrame]:
+        nonlocal kept, keys
+        for chunk in map(as_frame, data):
+            yield chunk
+            keys = np.append(keys, rng.random(len(chunk)))
+            chosen = np.sort(np.argsort(keys)[:rows])
+            kept, keys = [pd.concat([*kept, chunk]).iloc[chosen]], keys[chosen]
+
+    return stream(), lambda: kept[0]

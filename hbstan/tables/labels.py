@@ -1,0 +1,136 @@
+"""Turn labels into codes, and find labels again later."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hbstan.arrays import Array, distinct
+from hbstan.errors import DataError, suggestion
+from hbstan.tables.frames import check_hashable, column, is_number_column, names_of, plain, refuse
+
+
+def factorise(values: pd.Series) -> tuple[Array, pd.Index]:
+    """Codes in order of first appearance, -1 where missing, and the labels."""
+    try:
+        codes, labels = pd.factorize(values)
+    except TypeError:
+        check_hashable(values)
+        raise
+    if isinstance(labels, pd.CategoricalIndex):
+        labels = labels.categories[labels.codes]
+    return codes, (labels.infer_objects() if labels.dtype == object else labels).rename(values.name)
+
+
+def required(values: pd.Series) -> tuple[Array, pd.Index]:
+    """As `factorise`, where every row needs a label."""
+    codes, labels = factorise(values)
+    if (codes < 0).any():
+        refuse(
+            values, codes < 0, "is not a label. Fill it in, for example with 'unknown', or remove the row."
+        )
+    return codes, labels
+
+
+def encode(frame: pd.DataFrame, columns: Sequence[Any]) -> tuple[Array, pd.Index]:
+    """Codes and labels for the combinations of one or more columns, in order of first appearance."""
+    parts = [required(column(frame, name)) for name in columns]
+    if len(parts) == 1:
+        return parts[0]
+    first, position = distinct(*(codes for codes, _ in parts))
+    order = np.argsort(first)
+    labels = pd.MultiIndex(
+        [labels for _, labels in parts], [codes[first[order]] for codes, _ in parts], names=list(columns)
+    )
+    return np.argsort(order)[position], labels
+
+
+def sort_order(labels: pd.Index) -> Array:
+    """Positions that sort the labels; mixed types sort as text."""
+    try:
+        return labels.argsort()
+    except TypeError:
+        return labels.map(str).argsort()
+
+
+def find(known: pd.Index, wanted: pd.Index) -> Array:
+    """Each wanted label's position among the known ones, or -1.
+
+    A file's labels are all text, so `"7"` finds `7` and `7` finds `"7"`, unless both are known.
+    """
+    positions = np.array(known.get_indexer(wanted))
+    lost = np.flatnonzero(positions < 0)
+    if len(lost) and _kinds(known) != _kinds(wanted):
+        as_text = dict(zip(map(_text, known), range(len(known))))
+        positions[lost] = [as_text.get(_text(label), -1) for label in wanted[lost]]
+    return positions
+
+
+def _kinds(labels: pd.Index) -> list[str]:
+    levels = labels.levels if isinstance(labels, pd.MultiIndex) else [labels]
+    return ["number" if is_number_column(level) else level.inferred_type for level in levels]
+
+
+def _text(label: Any) -> Any:
+    label = plain(label)
+    if isinstance(label, tuple):
+        return tuple(map(_text, label))
+    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def codes_in(known: pd.Index, values: pd.Series, missing: int = -1) -> Array:
+    """Each value's position among the known labels: -1 if unknown, `missing` if missing."""
+    codes, labels = factorise(values)
+    return np.append(find(known, labels), missing)[codes]
+
+
+def locate(known: pd.Index, wanted: pd.Index, noun: str, remedy: str = "") -> Array:
+    """As `find`, where every label must be known."""
+    positions = find(known, wanted)
+    if (positions < 0).any():
+        label = plain(wanted[np.argmin(positions)])
+        raise DataError(
+            f"Unknown {noun} {label!r}. {suggestion(label, known[:20_000].tolist())} {remedy}".strip()
+        )
+    return positions
+
+
+def as_labels(labels: Any, like: pd.Index) -> pd.Index:
+    """One label, several, or a table of them, as an index with the names of `like`."""
+    nested = isinstance(like, pd.MultiIndex)
+    if not isinstance(labels, pd.DataFrame):
+        listed = [labels] if nested and isinstance(labels, tuple) else names_of(labels)
+        if not nested:
+            labels = pd.Series(listed, name=like.name, dtype=None if listed else like.dtype)
+            codes, found = required(labels)
+            return found[codes]
+        if not all(isinstance(label, tuple) and len(label) == like.nlevels for label in listed):
+            raise DataError(f"Each group must be a tuple of {', '.join(map(str, like.names))}.")
+        labels = pd.DataFrame(listed, columns=like.names)
+    codes, found = encode(labels, like.names)
+    return found[codes]
+
+
+def per_label(name: str, values: Any, labels: pd.Index) -> Array:
+    """Positive numbers, one per label, from a scalar, a sequence in order, or a mapping by label."""
+    if isinstance(values, dict | pd.Series):
+        given = pd.Series(values)
+        locate(labels, given.index, f"label in {name}:")
+        values = given.to_numpy()[locate(given.index, labels, "label", f"{name} needs a value for it.")]
+    try:
+        result = np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        result = np.array(np.nan)
+    if result.shape not in ((), (len(labels),)) or not (np.isfinite(result) & (result > 0)).all():
+        raise DataError(f"{name} must be a positive number, or {len(labels)} of them, not {values!r}.")
+    return np.broadcast_to(result, len(labels)).copy()
+
+
+def outer_tiers(groups: pd.Index) -> list[tuple[Array, pd.Index]]:
+    """For each tier above nested groups, outermost first: each group's code in it, and its labels."""
+    if groups.nlevels == 1:
+        return []
+    frame = groups.to_frame(index=False)
+    return [encode(frame, groups.names[:depth]) for depth in range(1, groups.nlevels)]
