@@ -1,0 +1,217 @@
+"""Groups' distributions over levels, in closed form given the draws of their kinds' hyperparameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import logsumexp, softmax
+
+from hbstan.analysis import checks, mixtures
+from hbstan.arrays import Array, blocks, choose, distinct, evenly, log_gamma_draws
+from hbstan.inference.dirichlet import Hyperparameters
+from hbstan.inference.hyperprior import Layout
+from hbstan.inference.kinds import Kinds
+from hbstan.inference.likelihood import GroupLikelihood
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """Groups that were fitted, or new ones, whose counts then reweight the draws and choose their kind."""
+
+    layout: Layout
+    counts: sparse.csr_array
+    values: Hyperparameters  # (draws, slots, ...)
+    weight: Array
+    assignment: Array | None  # None for new groups
+
+    @staticmethod
+    def of(layout: Layout, counts: sparse.csr_array, kinds: Kinds) -> "Distributions":
+        return Distributions(layout, counts, kinds.values, kinds.weight, kinds.assignment)
+
+    @staticmethod
+    def of_one_kind(layout: Layout, counts: sparse.csr_array, values: Hyperparameters) -> "Distributions":
+        assignment = np.zeros((1, counts.shape[0]), dtype=np.intp)
+        return Distributions(
+            layout, counts, values.taken((slice(None), None)), np.ones((len(values), 1)), assignment
+        )
+
+    def __len__(self) -> int:
+        return self.counts.shape[0]
+
+    def taken(self, rows: Array | slice) -> "Distributions":
+        return replace(
+            self,
+            counts=self.counts[rows],
+            assignment=None if self.assignment is None else self.assignment[:, rows],
+        )
+
+    def new(self, counts: sparse.csr_array) -> "Distributions":
+        return replace(self, counts=counts, assignment=None)
+
+    def table(self, table: int) -> "Distributions":
+        span = self.layout.span(table)
+        values = Hyperparameters(self.values.log_base[..., span], self.values.log_concentration[..., [table]])
+        return replace(
+            self, layout=Layout(self.layout.sizes[[table]]), counts=self.counts[:, span], values=values
+        )
+
+    def thinned(self, most: float) -> "Distributions":
+        most = max(int(most), 50)
+        draws = evenly(len(self.values), most)
+        if self.assignment is not None and len(self.assignment) > 1:
+            return replace(
+                self,
+                values=self.values.taken(draws),
+                weight=self.weight[draws],
+                assignment=self.assignment[draws],
+            )
+        values = self.values.thinned(most) if self.weight.shape[1] == 1 else self.values.taken(draws)
+        return replace(
+            self,
+            values=replace(values, log_base=self.layout.log_normalised(values.log_base)),
+            weight=self.weight[draws],
+        )
+
+    def _flat(self) -> Hyperparameters:
+        return Hyperparameters(*(each.reshape(self.weight.size, -1) for each in vars(self.values).values()))
+
+    def _log_likelihood(self, counts: sparse.csr_array) -> Array:
+        flat = self._flat()
+        return GroupLikelihood(counts, self.layout)(flat.log_base, flat.log_concentration).T
+
+    def _blocks(self) -> Iterator[tuple[slice, "Distributions"]]:
+        return ((block, self.taken(block)) for block in blocks(len(self), self.weight.size, 2**22))
+
+    def membership(self) -> Array:
+        """(groups, draws x slots): the probability of each set of hyperparameters."""
+        if self.assignment is None:
+            with np.errstate(divide="ignore"):
+                return softmax(self._log_likelihood(self.counts) + np.log(self.weight.ravel()), axis=1)
+        draws, slots = self.weight.shape
+        chosen = np.broadcast_to(self.assignment.T, (len(self), draws))[..., None] == np.arange(slots)
+        return chosen.reshape(len(self), -1) / draws
+
+    def means(self, held_out: float = 0) -> Array:
+        """(groups, levels), each as it would be with `held_out` fewer counts of that level."""
+        flat, result = self._flat(), np.empty(self.counts.shape)
+        base, concentration = flat.base, flat.concentration
+        for block, part in self._blocks():
+            membership, counts = part.membership(), part.counts.toarray()
+            for table, total in enumerate((self.layout.sum(counts).T - held_out).clip(0)):
+                span, size = self.layout.span(table), concentration[:, table] + total[:, None]
+                pooled = (membership * mixtures.pooling(concentration[:, table], total[:, None])) @ base[
+                    :, span
+                ]
+                result[block, span] = pooled + (counts[:, span] - held_out).clip(0) * (membership / size).sum(
+                    axis=1, keepdims=True
+                )
+        return result
+
+    def estimates(self, estimate: str) -> Array:
+        """(groups, levels): "posterior" means, "map" modes or "ml" shares. A group with nothing gets the pooled shares."""
+        if estimate == "posterior":
+            return self.thinned(1e7 / len(self)).means()
+        counts, table = self.counts.toarray(), self.layout.table
+        fallback = counts.sum(axis=0) + 1e-100
+        if estimate == "map":
+            flat = self._flat()
+            shapes = np.median(flat.base * flat.concentration.clip(max=1e100)[:, table], axis=0)
+            counts = (counts + shapes - 1).clip(0)
+        counts = np.where(self.layout.sum(counts)[:, table] > 0, counts, fallback)
+        return counts / self.layout.sum(counts)[:, table]
+
+    def log_probability(self, further: sparse.csr_array) -> Array:
+        """Of one ordering of each group's further counts."""
+        result = np.empty(len(self))
+        for block, part in self._blocks():
+            gain = self._log_likelihood(part.counts + further[block]) - self._log_likelihood(part.counts)
+            result[block] = logsumexp(gain, axis=1, b=part.membership())
+        return result
+
+    def log_orderings(self) -> Array:
+        return GroupLikelihood(self.counts, self.layout).log_orderings
+
+    def log_likelihood(self) -> Array:
+        """(groups, draws), with each group's distribution integrated out, and its kind too unless that is known."""
+        result = np.empty((len(self), len(self.values)))
+        for block, part in self._blocks():
+            known = part.assignment is not None and len(part.assignment) == 1
+            each = self._log_likelihood(part.counts).reshape(len(part), *self.weight.shape)
+            weight = part.membership().reshape(each.shape) * len(self.values) if known else self.weight
+            result[block] = logsumexp(each, axis=2, b=weight)
+        return result + self.log_orderings()[:, None]
+
+    def _own(self, row: Array, level: Array) -> tuple[Array, Array]:
+        """(cells, draws) of the base and the concentration that fitted groups' levels are drawn with."""
+        assert self.assignment is not None
+        where = np.arange(len(self.values)), self.assignment.T[row]
+        log_concentration = self.values.log_concentration[*where, self.layout.table[level, None]]
+        return np.exp(self.values.log_base[*where, level[:, None]]), np.exp(log_concentration)
+
+    def summary(self, interval: float) -> pd.DataFrame:
+        """A row for each fitted group and level."""
+        assert self.assignment is not None
+        counts = self.counts.toarray()
+        count, total = counts.ravel(), self.layout.sum(counts)[:, self.layout.table].ravel()
+        row, level = np.divmod(np.arange(count.size), self.layout.levels)
+        first, position = distinct(
+            level, count, total, self.assignment[0, row] if len(self.assignment) == 1 else row
+        )
+        fewer = self.thinned(3e7 / len(first))
+
+        def components(block: slice) -> tuple[Array, Array]:
+            cells = first[block]
+            return mixtures.updated(
+                *fewer._own(row[cells], level[cells]), count[cells, None], total[cells, None]
+            )
+
+        table = mixtures.summarise(components, len(first), len(fewer.values), interval).iloc[position]
+        table.insert(0, "raw", np.divide(count, total, out=np.full(len(count), np.nan), where=total > 0))
+        table.insert(0, "count", count.astype(np.int64))
+        return table
+
+    def draw(self, rng: np.random.Generator, draws: Array) -> Array:
+        """(draws, levels) of the first group's distribution, or of new groups' with no counts."""
+        if self.assignment is None:
+            slot = choose(np.log(self.weight[draws].clip(1e-300)), rng)
+        else:
+            slot = self.assignment[draws % len(self.assignment), 0]
+        values = self.values.taken((draws, slot))
+        shapes = (
+            values.base * values.concentration.clip(max=1e14)[:, self.layout.table]
+            + self.counts[[0]].toarray()
+        )
+        return np.exp(self.layout.log_normalised(log_gamma_draws(shapes, rng)))
+
+    def check(self, seed: int) -> pd.DataFrame:
+        """Compare the groups with new ones of the same sizes and kinds."""
+        rng, layout = np.random.default_rng(seed), self.layout
+        part = self.taken(evenly(len(self), max(20, 20_000 // layout.levels)))
+        counts = part.counts.toarray()
+        totals = layout.sum(counts).astype(np.int64)
+        assert part.assignment is not None
+
+        def statistics(counts: Array) -> dict[str, Array]:
+            shares = counts / totals.clip(1)[:, layout.table]
+            largest = np.maximum.reduceat(shares, layout.starts, axis=1)
+            return {
+                "levels seen per group": (counts > 0).sum() / totals.size,
+                "largest share": largest.mean(),
+                "sd of shares": shares.std(axis=0).mean(),
+            }
+
+        replicates = []
+        for draw in np.resize(evenly(len(self.values), checks.REPLICATES), checks.REPLICATES):
+            values = self.values.taken((draw, part.assignment[draw % len(part.assignment)]))
+            shapes = values.base * values.concentration.clip(max=1e14)[:, layout.table]
+            shares = np.exp(layout.log_normalised(log_gamma_draws(shapes, rng)))
+            drawn = [
+                rng.multinomial(totals[:, table], shares[:, layout.span(table)])
+                for table in range(layout.tables)
+            ]
+            replicates.append(statistics(np.hstack(drawn)))
+        return checks.predictive_table(
+            statistics(counts), {name: values.to_numpy() for name, values in pd.DataFrame(replicates).items()}
+        )

@@ -1,0 +1,257 @@
+"""Groups' distributions over the levels of one feature."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hbstan.analysis.rates import label_rng
+from hbstan.errors import DataError, OptionError, check_whole
+from hbstan.models.base import Plots, fitting, result
+from hbstan.models.grouped import GroupedCounts
+from hbstan.posterior.draws import label_texts, medians
+from hbstan.posterior.sampling import seed_of
+from hbstan.reports import plots
+from hbstan.tables import counts, frames, labels
+from hbstan.tables.tally import Tally, add
+from hbstan.tables.totals import refuse_totals
+
+
+class DirichletMultinomial(GroupedCounts):
+    """Each group's distribution over levels, drawn from Dirichlet(concentration x base).
+
+    Parameters
+    ----------
+    base
+        The population's distribution: a prior, `Dirichlet(1)` by default, or one probability per level.
+    concentration
+        How alike the groups are: a prior, `Spread(HalfStudentT(3, 1))` by default, or a number.
+    pseudocounts
+        Instead, a fixed prior: one number for every level, or one each.
+    prior
+        Instead, a `DirichletMultinomial` fitted to past groups, or `BetaConjugate` for two levels.
+    levels
+        Every possible level, if the data may lack some.
+    kinds, kind_concentration
+        1, the most kinds that there may be, or `"learn"` for a Chinese restaurant process with that concentration.
+    method
+        `"nuts"` or `"empirical_bayes"`. Learnt kinds use Gibbs sampling.
+    n_chains, n_draws, random_state
+        Chains, draws over all chains, and the seed.
+
+    Examples
+    --------
+    >>> import hbstan as hb
+    >>> bags = hb.DirichletMultinomial(pseudocounts=1).fit([[3, 0, 0], [1, 1, 1]])
+    >>> bags.predict_proba().loc[0].round(2).tolist()
+    [0.67, 0.17, 0.17]
+    """
+
+    levels: Any
+    columns_: dict[str, Any]
+
+    def __init__(
+        self,
+        *,
+        base: Any = None,
+        concentration: Any = None,
+        pseudocounts: Any = None,
+        prior: Any = None,
+        levels: Any = None,
+        kinds: int | str = 1,
+        kind_concentration: float = 0.5,
+        method: str = "nuts",
+        n_chains: int = 4,
+        n_draws: int = 4000,
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    @fitting
+    def fit(
+        self, data: Any, *, group: Any = None, level: Any = None, count: Any = None, kind: Any = None
+    ) -> Self:
+        """Fit to groups x levels (a table, an array or a sparse matrix), or to long form.
+
+        Parameters
+        ----------
+        group
+            The column of labels; by default, the index. A group's rows are added up.
+        level, count
+            For long form: the column of levels and, unless each row is one observation, that of counts.
+        kind
+            Known kinds: a column, or one label per group.
+        """
+        self.columns_ = {
+            "group": group,
+            "level": level,
+            "count": count,
+            "kind": None if _listed(kind) else kind,
+        }
+        tally, *known = _read(data, group, level, count, kind)
+        return self._fit(tally, known[0] if known else None)
+
+    @fitting
+    def partial_fit(self, data: Any, **columns: Any) -> Self:
+        """Add counts and fit again. Columns are named as in `fit`, and are remembered from it.
+
+        Rows are matched by label, and an array's labels are its row numbers.
+        """
+        if not self._is_fitted():
+            return self.fit(data, **columns)
+        tally, *known = _read(data, **(self.columns_ | columns))
+        return self._fit(add([self.tallies_[0], tally]), self._added_kinds(known))
+
+    def _fit(self, tally: Tally, known_kinds: Tally | None) -> Self:
+        if self.levels is not None or self._past() or self.columns_["level"] is not None:
+            past = [model.tallies_[0].levels for model in self._past()[:1]]
+            tally = counts.declared(
+                tally, "the table", next(iter(past), None) if self.levels is None else self.levels
+            )
+        if len(tally.levels) < 2 and len(tally.groups):
+            raise DataError(
+                f"There must be at least two levels, not {tally.levels.tolist()}. Declare them in levels=."
+            )
+        refuse_totals(tally.groups, tally.counts)
+        refuse_totals(tally.levels, tally.counts.T.tocsr())
+        self._fit_tallies([tally], known_kinds)
+        return self
+
+    def _bags(self, data: Any) -> tuple[sparse.csr_array, pd.Index]:
+        """Counts over the fitted levels: by name if they have names, and otherwise by position."""
+        levels, data = self._levels()[0], frames.to_pandas(data)
+        if isinstance(data, pd.DataFrame | pd.Series | dict):
+            data = frames.as_rows(data)
+            long = self.columns_["level"] is not None and self.columns_["level"] in data
+            present = {
+                role: name for role, name in self.columns_.items() if set(frames.names_of(name)) <= set(data)
+            }
+            tally = counts.count_table(data, **(self.columns_ | {"kind": None} if long else present))[0]
+            return self._aligned([tally]), tally.groups
+        tally = counts.count_table(data if sparse.issparse(data) else np.atleast_2d(data))[0]
+        if len(tally.levels) != len(levels):
+            raise DataError(f"Expected counts of {len(levels)} levels, not {len(tally.levels)}.")
+        return tally.counts, tally.groups
+
+    def _empty(self, groups: int = 1) -> sparse.csr_array:
+        return sparse.csr_array((groups, len(self._levels()[0])))
+
+    @result
+    def summary(self, groups: Any = None, *, interval: float = 0.95) -> pd.DataFrame:
+        """For each group and level: `count`, `raw` share, posterior `mean`, `sd`, `lower` and `upper`."""
+        return self._level_summary(groups, interval)
+
+    @result
+    def predict_proba(self, groups: Any = None, *, allow_new: bool = False) -> pd.DataFrame:
+        """Posterior mean distributions, as groups x levels.
+
+        An unknown label is an error unless `allow_new`, which gives it the population's distribution.
+        """
+        if allow_new and groups is not None:
+            wanted = labels.as_labels(frames.to_pandas(groups), self._groups())
+            rows = labels.find(self._groups(), wanted)
+            means = np.repeat(self.predict_new().to_numpy(), len(rows), axis=0)
+            means[rows >= 0] = self.predict_proba(self._groups()[rows[rows >= 0]])
+            return pd.DataFrame(means, wanted, self._levels()[0])
+        chosen, wanted = self._distributions(groups)
+        return pd.DataFrame(chosen.thinned(1e7 / len(self._groups())).means(), wanted, self._levels()[0])
+
+    @result
+    def predict_new(self, counts: Any = None, *, kind: Any = None) -> pd.DataFrame:
+        """The distribution of a new group, or of each new group given a row of its first `counts`."""
+        matrix, index = (
+            (self._empty(), pd.Index(["new"], name="group")) if counts is None else self._bags(counts)
+        )
+        new = self._new_groups(matrix, kind).thinned(1e8 / (matrix.nnz + len(index)))
+        return pd.DataFrame(new.means(), index, self._levels()[0])
+
+    @result
+    def log_probability(self, counts: Any, *, group: Any = None, kind: Any = None) -> pd.Series:
+        """The log probability of each bag of counts, in any order, from a new group or from `group`."""
+        matrix, index = self._bags(counts)
+        orderings = self._distributions()[0].new(matrix).log_orderings()
+        return pd.Series(
+            self._log_probability(matrix, group, kind) + orderings, index, name="log_probability"
+        )
+
+    @result
+    def sequence_log_probability(self, sequence: Any, *, group: Any = None, kind: Any = None) -> float:
+        """The log probability of these levels in this order, from a new group or from `group`."""
+        levels = self._levels()[0]
+        codes = labels.locate(
+            levels, labels.as_labels(list(sequence), levels), "level", "Declare it in levels=."
+        )
+        return float(
+            self._log_probability(
+                sparse.csr_array([np.bincount(codes, minlength=len(levels)) * 1.0]), group, kind
+            )[0]
+        )
+
+    def _log_probability(self, matrix: sparse.csr_array, group: Any, kind: Any) -> Any:
+        bags = matrix.shape[0]
+        if group is not None and kind is not None:
+            raise OptionError("Give group= or kind=, not both: a fitted group has its own kind.")
+        source = (
+            self._new_groups(self._empty(bags), kind)
+            if group is None
+            else self._distributions([group] * bags)[0]
+        )
+        return source.thinned(1e8 / (matrix.nnz + bags)).log_probability(matrix)
+
+    @result
+    def draws(self, group: Any) -> pd.DataFrame:
+        """Posterior draws of one group's distribution, as draws x levels; the same on every call."""
+        chosen, wanted = self._distributions([group])
+        draws = np.arange(self._settings().total) % len(chosen.values)
+        drawn = chosen.draw(label_rng(self.seed_, label_texts(wanted)[0]), draws)
+        return pd.DataFrame(drawn, columns=self._levels()[0]).rename_axis("draw")
+
+    @result
+    def sample(self, n: int = 1, *, trials: int, group: Any = None, random_state: Any = None) -> pd.DataFrame:
+        """Simulate `n` bags of `trials` counts, each from a new group or from `group`."""
+        rng = np.random.default_rng(seed_of(random_state))
+        source = self._new_groups(self._empty(), None) if group is None else self._distributions([group])[0]
+        shares = source.draw(rng, rng.integers(len(source.values), size=check_whole("n", n)))
+        return pd.DataFrame(
+            rng.multinomial(check_whole("trials", trials, 0), shares), columns=self._levels()[0]
+        )
+
+    def _fitted_to(self) -> str:
+        tally = self.tallies_[0]
+        return (
+            f"{len(tally.groups):,} groups x {len(tally.levels):,} levels, {tally.counts.sum():,.0f} counts"
+        )
+
+    def _findings(self) -> dict[str, pd.DataFrame]:
+        groups = self._groups()[: max(1, 100 // len(self._levels()[0]))]
+        title = "Groups" if len(groups) == len(self._groups()) else f"The first {len(groups)} of the groups"
+        return {"Population": self.population(), **self._kind_findings(), title: self.summary(groups)}
+
+    def _plots(self) -> Plots:
+        def base(ax: Any) -> Any:
+            variable = self._variables()["base"]
+            table = medians(variable.values, [name[5:-1] for name in variable.names("base")], 0.95)
+            return plots.intervals(
+                table.nlargest(plots.MOST_LABELS, "median"), "Base, for the commonest levels", ax=ax
+            )
+
+        return {"base": base, **super()._plots()}
+
+
+def _listed(kind: Any) -> bool:
+    return pd.api.types.is_list_like(kind)
+
+
+def _read(data: Any, group: Any, level: Any, count: Any, kind: Any) -> list[Tally]:
+    if not _listed(kind):
+        return counts.count_table(data, group, level, count, kind)
+    tally = counts.count_table(data, group, level, count)[0]
+    given = pd.Series(kind, name="kind")
+    if isinstance(kind, dict | pd.Series) and (labels.find(given.index.unique(), tally.groups) >= 0).all():
+        given = given[~given.index.duplicated()].loc[tally.groups]
+    if len(given) != len(tally.groups):
+        raise DataError(
+            f"kind has {len(given)} labels for {len(tally.groups)} groups. Give one each, or name a column."
+        )
+    return [tally, Tally.of((np.arange(len(given)), tally.groups), labels.required(given))]

@@ -1,0 +1,305 @@
+"""Objects in categories, with a concentration and a base for each feature."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import softmax
+
+from hbstan import priors
+from hbstan.analysis import partitions
+from hbstan.analysis.distributions import Distributions
+from hbstan.arrays import Array, evenly
+from hbstan.errors import DataError, OptionError, check_between
+from hbstan.inference.categories import discover_categories
+from hbstan.inference.kinds import Kinds
+from hbstan.models.base import Plots, fitting, result
+from hbstan.models.counts import check_declared
+from hbstan.models.grouped import GroupedCounts
+from hbstan.reports import plots
+from hbstan.tables import counts, frames, labels
+from hbstan.tables.chunks import is_chunked, reduce_chunks, with_columns
+from hbstan.tables.tally import Tally, add_each
+
+MOST_UNLABELLED = 2000
+# Below this many effective draws, an exemplar is too surprising to add by reweighting, and the model is refitted.
+_ENOUGH_DRAWS = 100
+
+
+class Overhypothesis(GroupedCounts):
+    """Learns which features are alike within categories (Kemp, Perfors and Tenenbaum 2007).
+
+    Parameters
+    ----------
+    levels
+        `{feature: possible values}`, for features with values that training may lack.
+    base, concentration
+        Priors or fixed values, for each feature separately. The defaults are the paper's: `Dirichlet(1)` and
+        `Exponential(1)`.
+    pseudocounts
+        Instead, a fixed prior count for every level.
+    kinds, kind_concentration
+        1, the most kinds of category that there may be, or `"learn"` for a Chinese restaurant process.
+    category_concentration
+        That of the Chinese restaurant process over objects, when categories are discovered.
+    method
+        `"nuts"` or `"empirical_bayes"`. Learnt kinds and categories use Gibbs sampling.
+    n_chains, n_draws, random_state
+        Chains, draws over all chains, and the seed.
+
+    Examples
+    --------
+    >>> import hbstan as hb
+    >>> words = hb.Overhypothesis(random_state=1).fit(hb.example("shape_bias"), group="category")
+    >>> words.summary()["median"].idxmin()
+    'shape'
+    """
+
+    levels: Any
+    category_concentration: float
+    columns_: dict[str, Any]
+    objects_: list[Tally] | None  # when categories are discovered
+    categories_: Array | None
+    _default_concentration = priors.Exponential(1)
+
+    def __init__(
+        self,
+        *,
+        levels: dict[Any, Any] | None = None,
+        base: Any = None,
+        concentration: Any = None,
+        pseudocounts: Any = None,
+        kinds: int | str = 1,
+        kind_concentration: float = 0.5,
+        category_concentration: float = 1.0,
+        method: str = "nuts",
+        n_chains: int = 4,
+        n_draws: int = 4000,
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    @fitting
+    def fit(self, data: Any, *, group: Any = None, features: Any = None, kind: Any = None) -> Self:
+        """Fit to one row per object. Missing values are integrated out.
+
+        Parameters
+        ----------
+        group
+            The column of categories, or None to discover them.
+        features
+            The columns to model; by default, all the others.
+        kind
+            The column of each category's known kind.
+        """
+        data, names = with_columns(data)
+        features = frames.names_of(features) or [
+            name for name in names if name not in [*frames.names_of(group), kind]
+        ]
+        self.columns_ = {"group": group, "features": features, "kind": kind}
+        tallies = _read(data, **self.columns_)
+        return self._fit(tallies[: len(features)], tallies[-1] if kind is not None else None)
+
+    @fitting
+    def partial_fit(self, data: Any, **columns: Any) -> Self:
+        """Add objects and fit again. Columns are remembered from `fit`."""
+        if not self._is_fitted():
+            return self.fit(data, **columns)
+        if frames.names_of(columns.get("features", self._features())) != self._features():
+            raise OptionError("partial_fit needs the same features as the first fit.")
+        more, size = _read(data, **(self.columns_ | columns)), len(self._features())
+        if self.objects_ is None:
+            return self._fit(add_each([self.tallies_, more[:size]]), self._added_kinds(more[size:]))
+        index = self.objects_[0].groups.append(more[0].groups)
+        index = index if index.is_unique else pd.RangeIndex(len(index), name="object")
+        parts = (self.objects_, index[: -len(more[0].groups)]), (more, index[-len(more[0].groups) :])
+        return self._fit(
+            add_each([[Tally(rows, each.levels, each.counts) for each in part] for part, rows in parts]), None
+        )
+
+    def _features(self) -> list[Any]:
+        return list(self.columns_["features"])
+
+    def _fit(self, tallies: list[Tally], known_kinds: Tally | None) -> Self:
+        levels = check_declared(self.levels, self._features())
+        tallies = [
+            counts.declared(tally, name, levels.get(name)) for tally, name in zip(tallies, self._features())
+        ]
+        for name in (
+            name
+            for tally, name in zip(tallies, self._features())
+            if len(tally.groups) and not len(tally.levels)
+        ):
+            raise DataError(
+                f"Column {name!r} has only missing values. Leave it out, or declare it in levels=."
+            )
+        self.objects_ = self.categories_ = None
+        if self.columns_["group"] is None:
+            self._discover(tallies)
+        else:
+            self._fit_tallies(tallies, known_kinds)
+        return self
+
+    def _discover(self, objects: list[Tally]) -> None:
+        if self.kinds != 1 or self.columns_["kind"] is not None or self.method != "nuts":
+            raise OptionError("Discovering categories (group=None) needs one kind and the default method.")
+        matrix = counts.side_by_side(objects)
+        if matrix.shape[0] > MOST_UNLABELLED or matrix.shape[1] > 10 * MOST_UNLABELLED:
+            raise DataError(
+                f"Categories can be discovered among {MOST_UNLABELLED:,} objects with {10 * MOST_UNLABELLED:,} levels, "
+                f"not {matrix.shape[0]:,} with {matrix.shape[1]:,}. If they have labels, name the column with group=."
+            )
+        concentration = check_between("category_concentration", self.category_concentration)
+        prior = self._hyperprior([tally.levels for tally in objects])
+        values, self.categories_, self.run_ = discover_categories(
+            matrix, prior, concentration, self._start(), self._features()
+        )
+        category = partitions.representative(self.categories_)
+        groups = pd.RangeIndex(1, category.max() + 2, name="category")
+        self.objects_, self.tallies_ = objects, [tally.regrouped(category, groups) for tally in objects]
+        self.known_kinds_, self.partition_ = None, np.zeros(len(groups), dtype=np.intp)
+        self.kinds_ = Kinds(
+            values.taken((slice(None), None)), np.ones((len(values), 1)), self.partition_[None]
+        )
+
+    @result
+    def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
+        """Each feature's concentration (`median`, `lower`, `upper`) and `coherence`, for each kind.
+
+        `coherence` is the mean of 1 / (1 + concentration): near 1, one example fixes the feature for its category.
+        """
+        table = self._concentrations(interval)
+        return table.assign(coherence=(1 / (1 + self._profiles().concentration)).mean(axis=0).ravel())
+
+    @result
+    def distribution(self, feature: Any, groups: Any = None, *, interval: float = 0.95) -> pd.DataFrame:
+        """Each category's distribution over one feature's levels, with intervals."""
+        table = labels.locate(pd.Index(self._features()), pd.Index([feature]), "feature")[0]
+        return self._level_summary(groups, interval, table)
+
+    @result
+    def choose(
+        self, candidates: Any, *, group: Any = None, exemplar: Any = None, kind: Any = None
+    ) -> pd.Series:
+        """The probability that each candidate row is the one that belongs with a category.
+
+        Give `group`, a fitted category, or `exemplar`, the rows of a new one (and its `kind`, if known). A feature
+        that any candidate lacks is left out for all of them.
+        """
+        if (group is None) == (exemplar is None):
+            raise OptionError("Give group= for a fitted category, or exemplar= for a new one.")
+        frame = frames.as_rows(candidates)
+        if not any(name in frame for name in self._features()) or frame.empty:
+            raise DataError(f"The candidates need rows, and at least one of the columns {self._features()}.")
+        complete = [name for name in self._features() if name in frame and frame[name].notna().all()]
+        matrix = self._aligned(self._tallies(frame[complete], np.arange(len(frame))))
+        if exemplar is None:
+            parts = self._factors(self._distributions([group])[0], matrix)
+        else:
+            parts = self._exemplar_factors(frames.as_rows(exemplar), kind, matrix)
+        log_probability = sum(
+            source.taken(np.zeros(len(frame), dtype=np.intp)).log_probability(part) for source, part in parts
+        )
+        return pd.Series(softmax(log_probability), frame.index, name="probability")
+
+    def _tallies(self, frame: pd.DataFrame, codes: Array) -> list[Tally]:
+        groups = codes, pd.RangeIndex(codes.max(initial=0) + 1)
+        return counts.count_features(frame.reindex(columns=self._features()), groups, self._features())
+
+    def _factors(self, source: Distributions, matrix: sparse.csr_array) -> list[tuple[Distributions, Any]]:
+        """Given one kind and the categories, features are independent; averaging each alone has less noise."""
+        if (
+            self._learns_kinds()
+            or self.objects_ is not None
+            or (source.assignment is None and source.weight.shape[1] > 1)
+        ):
+            return [(source, matrix)]
+        return [
+            (source.table(table), matrix[:, source.layout.span(table)])
+            for table in range(source.layout.tables)
+        ]
+
+    def _exemplar_factors(
+        self, rows: pd.DataFrame, kind: Any, matrix: sparse.csr_array
+    ) -> list[tuple[Distributions, Any]]:
+        if not any(name in rows for name in self._features()):
+            raise DataError(f"The exemplar has none of the columns {self._features()}.")
+        seen = self._tallies(rows, np.zeros(len(rows), dtype=np.intp))
+        parts = self._factors(self._new_groups(self._aligned(seen), kind), matrix)
+        effective = min(1 / (source.membership() ** 2).sum() for source, _ in parts)
+        if (
+            effective >= min(_ENOUGH_DRAWS, len(self.kinds_.values) / 10)
+            or self.known_kinds_ is not None
+            or kind is not None
+        ):
+            return parts
+        size, other = len(self._groups()), self._variant()
+        other.columns_ = self.columns_ | {"group": "group"}
+        fitted = [Tally(pd.RangeIndex(size), each.levels, each.counts) for each in self.tallies_]
+        other._fit(
+            add_each([fitted, [Tally(pd.Index([size]), each.levels, each.counts) for each in seen]]), None
+        )
+        other._warn_if_failed()
+        return other._factors(other._distributions([size])[0], matrix)
+
+    def _discovered(self) -> tuple[Array, pd.Index]:
+        if self.objects_ is None or self.categories_ is None:
+            raise OptionError("The categories were given. Fit with group=None to discover them.")
+        return self.categories_, self.objects_[0].groups
+
+    @result
+    def categories(self) -> pd.Series:
+        """Each object's discovered category, in the sampled partition that best agrees with `same_category()`."""
+        drawn, objects = self._discovered()
+        return pd.Series(partitions.representative(drawn) + 1, objects, name="category")
+
+    @result
+    def same_category(self) -> pd.DataFrame:
+        """The probability that each pair of objects is in one discovered category."""
+        drawn, objects = self._discovered()
+        return pd.DataFrame(partitions.together(drawn), objects, objects)
+
+    @result
+    def n_categories(self) -> pd.Series:
+        """The probability of each number of discovered categories."""
+        return partitions.count_probabilities(self._discovered()[0], "categories")
+
+    def _fitted_to(self) -> str:
+        size = (
+            f"{len(self._groups()):,} categories"
+            if self.objects_ is None
+            else f"{len(self.objects_[0].groups):,} unlabelled objects"
+        )
+        return f"{size} with {len(self.tallies_):,} features"
+
+    def _findings(self) -> dict[str, pd.DataFrame]:
+        found = {} if self.objects_ is None else {"Discovered categories": self.categories().to_frame()}
+        return {"Concentration of each feature": self.summary(), **self._kind_findings(), **found}
+
+    def _plots(self) -> Plots:
+        def same_category(ax: Any) -> Any:
+            matrix = self.same_category()
+            shown = evenly(len(matrix), 400)
+            return plots.same_kind(matrix.iloc[shown, shown], "Probability of the same category", ax=ax)
+
+        return super()._plots() | ({} if self.objects_ is None else {"same_category": same_category})
+
+
+def _read(data: Any, group: Any, features: Any, kind: Any) -> list[Tally]:
+    """A tally per feature, and then one of kinds if they are known."""
+    if group is None and is_chunked(data):
+        raise OptionError("Data in chunks or partitions need group=, the column of categories.")
+
+    def counted(frame: pd.DataFrame) -> list[Tally]:
+        if group is None:
+            groups = (
+                np.arange(len(frame)),
+                frame.index if frame.index.is_unique else pd.RangeIndex(len(frame)),
+            )
+        else:
+            groups = labels.encode(frame, frames.names_of(group))
+        kinds = [] if kind is None else [Tally.of(groups, labels.required(frames.column(frame, kind)))]
+        return [*counts.count_features(frame, groups, frames.names_of(features)), *kinds]
+
+    return reduce_chunks(data, counted, add_each)
