@@ -1,0 +1,244 @@
+"""Categorical naive Bayes, with its smoothing and its temperature learnt."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax, rel_entr, softmax
+
+from hbstan.analysis.distributions import Distributions
+from hbstan.analysis.held_out import HeldOut, learn_temperature
+from hbstan.arrays import Array, blocks, evenly
+from hbstan.errors import OptionError, check_between, check_choice, check_whole
+from hbstan.models.base import Plots, fitting, result
+from hbstan.models.estimator import Classifier
+from hbstan.models.feature_tables import FeatureTables
+from hbstan.posterior.draws import tails
+from hbstan.posterior.sampling import seed_of
+from hbstan.tables import labels
+from hbstan.tables.chunks import remembering
+
+_HELD_OUT_ROWS = 50_000
+
+
+class NaiveBayes(Classifier, FeatureTables):
+    """Naive Bayes on a table as it is: text, categories, booleans, integers, missing values.
+
+    Each class's distribution over a feature's levels is drawn from that feature's Dirichlet(concentration x base).
+    A missing value, or a level that training did not see, leaves its feature out for that row.
+
+    Parameters
+    ----------
+    base, concentration
+        Priors or fixed values, for each feature separately; as for `DirichletMultinomial`.
+    pseudocounts
+        Instead, fixed smoothing: 1 is add-one. Nothing is then sampled.
+    class_pseudocounts
+        Added to each class's count.
+    temperature
+        Divides the log likelihood. `"learn"` fits it to leave-one-out predictions; 1 is the pure model.
+    estimate
+        `"posterior"`, or for comparison `"map"` or `"ml"` tables, for which no temperature is learnt.
+    levels
+        `{feature: possible values}`, for features with values that training may lack.
+    bins
+        How many quantile bins a column of measurements is cut into. None keeps every value as a level.
+    method
+        `"nuts"`, `"empirical_bayes"`, or `"auto"`: NUTS, except that very many levels get the posterior mode.
+    n_chains, n_draws, random_state
+        Chains, draws over all chains, and the seed.
+
+    Examples
+    --------
+    >>> import hbstan as hb
+    >>> votes = hb.example("house_votes")
+    >>> model = hb.NaiveBayes(random_state=1).fit(votes, "party")
+    >>> model.predict(votes.head(3)).tolist()
+    ['republican', 'republican', 'republican']
+    """
+
+    class_pseudocounts: float
+    temperature: Any
+    estimate: str
+    temperature_: float
+
+    def __init__(
+        self,
+        *,
+        base: Any = None,
+        concentration: Any = None,
+        pseudocounts: Any = None,
+        class_pseudocounts: float = 1.0,
+        temperature: float | str = "learn",
+        estimate: str = "posterior",
+        levels: dict[Any, Any] | None = None,
+        bins: int | None = 10,
+        method: str = "auto",
+        n_chains: int = 4,
+        n_draws: int = 4000,
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    @fitting
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to a table, an array, a Dask DataFrame or an iterator of tables.
+
+        `y` and `sample_weight` are arrays, or names of columns in `X`. A weight counts as that many rows.
+        """
+        return self._fit(X, y, sample_weight, first=True)
+
+    @fitting
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows and learn the smoothing again, keeping the temperature and the bins.
+
+        New classes and levels are taken as they come, so `classes` is not needed.
+        """
+        return self._fit(X, y, sample_weight, first=not self._is_fitted())
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, first: bool) -> Self:
+        check_choice("estimate", self.estimate, ("posterior", "map", "ml"))
+        data, y, sample_weight = self._open(X, y, sample_weight, first)
+        data, again = remembering(data, _HELD_OUT_ROWS)
+        self._count(data, y, sample_weight, first)
+        self.classes_ = self.class_tally_.groups.to_numpy()
+        self.class_count_ = self.class_tally_.counts.toarray()[:, 0]
+        smoothed = self.class_count_ + (
+            self.class_pseudocounts and check_between("class_pseudocounts", self.class_pseudocounts)
+        )
+        self.class_prior_ = smoothed / smoothed.sum()
+        self._calibrate(self._learn_tables(self.estimate), again(), y, sample_weight, first)
+        self.training_data_ = None
+        if first and isinstance(data, pd.DataFrame):
+            self._keep_rows(data, y, sample_weight)
+        return self
+
+    def _calibrate(
+        self, distributions: Distributions, data: Any, y: Any, sample_weight: Any, first: bool
+    ) -> None:
+        """Leaving a row out only takes one count from its own class, so its prediction has a closed form."""
+        if self.temperature != "learn":
+            self.temperature_ = check_between('temperature, unless it is "learn",', self.temperature)
+        unit = min(1.0, distributions.counts.data.min(initial=1))
+        without = self._by_feature(distributions.thinned(1e7 / len(distributions)).means(unit))
+        own_tables, tables = (
+            _log_tables(without),
+            _log_tables(self._by_feature(distributions.estimates("posterior"))),
+        )
+        most = int(np.clip(3e7 / (self.n_features_in_ * len(self.classes_)), 5000, _HELD_OUT_ROWS))
+        share = 1.0 if isinstance(data, pd.DataFrame) else most / self.class_count_.sum()
+
+        def held_out(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> Array:
+            wanted = min(most, int(np.ceil(share * weight.sum()))) if share < 1 else most
+            rows = np.sort(
+                np.random.default_rng(0).choice(len(frame), min(wanted, len(frame)), replace=False)
+            )
+            label = labels.find(self._classes(), classes[1])[classes[0][rows]]
+            log_likelihood, own = np.zeros((len(rows), len(self.classes_))), np.zeros(len(rows))
+            for codes, table, own_table in zip(self._codes(frame.iloc[rows]), tables, own_tables):
+                log_likelihood += table.take(codes, axis=0)
+                own += own_table[codes, label]
+            log_likelihood[np.arange(len(rows)), label] = own
+            return np.column_stack([label, weight[rows], log_likelihood])
+
+        rows = self._reduce(data, y, sample_weight, held_out, np.vstack)
+        label, weight, log_likelihood = rows[:, 0].astype(int), rows[:, 1], rows[:, 2:]
+        truth = label[:, None] == np.arange(len(self.classes_))
+        log_prior = np.log((self.class_count_ + self.class_pseudocounts - unit * truth).clip(1e-300))
+        if self.temperature == "learn" and first:
+            learns = self.estimate == "posterior" and len(rows)
+            self.temperature_ = learn_temperature(log_prior, log_likelihood, label, weight) if learns else 1.0
+        if len(rows):
+            probability = softmax(log_prior + log_likelihood / self.temperature_, axis=1)
+            self.held_out_ = HeldOut.of(
+                probability, truth * weight[:, None], self._classes(), "leave-one-out"
+            )
+
+    @property
+    def feature_log_prob_(self) -> list[Array]:
+        """For each feature, classes x levels of log probabilities, as in scikit-learn's `CategoricalNB`."""
+        return [table[:-1].T for table in _log_tables(self.tables_)]
+
+    def _terms(self, frame: pd.DataFrame, tables: list[Array]) -> Iterator[Array]:
+        return (table.take(codes, axis=0) for codes, table in zip(self._codes(frame), _log_tables(tables)))
+
+    def _log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:
+        tables = self._by_feature(self._distributions().estimates("ml")) if plug_in else self.tables_
+        total = np.zeros((len(frame), len(self.classes_)))
+        for term in self._terms(frame, tables):
+            total += term
+        return log_softmax(np.log(self.class_prior_) + total / self.temperature_, axis=1)
+
+    def _bounds(self, frame: pd.DataFrame, interval: float) -> Array:
+        if self.estimate != "posterior":
+            raise OptionError('Intervals need estimate="posterior".')
+        distributions, rng = self._distributions(), self._settings().rng(1)
+        size = int(np.clip(3e7 / np.prod(distributions.counts.shape), 100, 1000))
+        draws = np.resize(evenly(len(self.hyperparameters_), size), size)
+        drawn = np.stack(
+            [distributions.taken(np.array([row])).draw(rng, draws) for row in range(len(distributions))],
+            axis=1,
+        )
+        tables, codes = _log_tables(self._by_feature(drawn)), list(self._codes(frame))
+        log_prior = np.log(rng.dirichlet(self.class_count_ + self.class_pseudocounts, size).clip(1e-300)).T
+        bounds = np.empty((2, len(frame), len(self.classes_)))
+        for block in blocks(len(frame), log_prior.size):
+            total = sum(table[each[block]] for table, each in zip(tables, codes))
+            bounds[:, block] = np.quantile(
+                softmax(log_prior + total / self.temperature_, axis=1), tails(interval), axis=2
+            )
+        return bounds
+
+    @result
+    def contributions(self, X: Any) -> pd.DataFrame:
+        """Each feature's evidence for each class, with columns (feature, class), after `(class prior)`.
+
+        Terms are centred over the classes, and the softmax of their sum is `predict_proba`.
+        """
+        frame = self._matched(X)
+        terms = [np.tile(np.log(self.class_prior_), (len(frame), 1))]
+        terms += [term / self.temperature_ for term in self._terms(frame, self.tables_)]
+        columns = pd.MultiIndex.from_product(
+            [["(class prior)", *self.features_], self._classes()], names=["feature", "class"]
+        )
+        return pd.DataFrame(
+            np.hstack([term - term.mean(axis=1, keepdims=True) for term in terms]), frame.index, columns
+        )
+
+    @result
+    def sample(self, n: int = 1, *, label: Any = None, random_state: Any = None) -> pd.DataFrame:
+        """Generate `n` rows from the class `label`, or from random classes. The index holds each row's class."""
+        rng = np.random.default_rng(seed_of(random_state))
+        classes = rng.choice(len(self.classes_), check_whole("n", n), p=self.class_prior_)
+        if label is not None:
+            classes[:] = labels.locate(self._classes(), pd.Index([label]), "class")[0]
+        return self._rows_from(classes, rng).set_axis(self._classes()[classes])
+
+    @result
+    def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
+        """For each feature: its `levels`, whether it is `binned`, its `concentration`, and its `information`.
+
+        `information` is how many bits the feature alone gives about the class.
+        """
+        bits = [
+            self.class_prior_ @ rel_entr(table, self.class_prior_ @ table).sum(axis=1) / np.log(2)
+            for table in self.tables_
+        ]
+        return self._feature_summary(interval).assign(information=bits)
+
+    def _priors(self) -> dict[str, str]:
+        tables = {"tables": "maximum likelihood"} if self.estimate == "ml" else super()._priors()
+        return tables | {
+            "temperature": f"{self.temperature_:.3g}" if self._is_fitted() else str(self.temperature)
+        }
+
+    def _plots(self) -> Plots:
+        return super()._plots() | self._held_out_plots()
+
+
+def _log_tables(tables: list[Array]) -> list[Array]:
+    """With levels first, and a last level of zeros, which the code -1 finds."""
+    return [
+        np.concatenate([np.log(table.T.clip(1e-300)), np.zeros((1, *table.T.shape[1:]))]) for table in tables
+    ]

@@ -1,0 +1,214 @@
+"""A class distribution for every combination of feature values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hbstan.analysis.distributions import Distributions
+from hbstan.analysis.held_out import HeldOut
+from hbstan.archive import saved
+from hbstan.arrays import Array, distinct, evenly
+from hbstan.errors import OptionError, check_choice
+from hbstan.models.base import Plots, fitting, result
+from hbstan.models.categorical import CategoricalEstimator, check_some_weight
+from hbstan.models.counts import hyperparameter_variables
+from hbstan.models.estimator import Classifier
+from hbstan.posterior.draws import Variable
+from hbstan.tables import bins, counts, frames
+from hbstan.tables.features import MISSING
+from hbstan.tables.tally import Tally, add
+
+_MISSING_CODE = -2
+
+
+@saved
+@dataclass(frozen=True)
+class Combinations:
+    """Distinct rows of features, and their counts by class."""
+
+    rows: pd.DataFrame
+    tally: Tally
+
+    @staticmethod
+    def of(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> "Combinations":
+        first, position = frames.distinct_rows(frame)
+        return Combinations(
+            frame.iloc[first].reset_index(drop=True),
+            Tally.of((position, pd.RangeIndex(len(first))), classes, weight),
+        )
+
+    @staticmethod
+    def added(parts: Sequence["Combinations"]) -> "Combinations":
+        rows = pd.concat([part.rows for part in parts], ignore_index=True)
+        first, position = frames.distinct_rows(rows)
+        groups, pieces = (
+            pd.RangeIndex(len(first)),
+            np.split(position, np.cumsum([len(part.rows) for part in parts])[:-1]),
+        )
+        return Combinations(
+            rows.iloc[first].reset_index(drop=True),
+            add([part.tally.regrouped(codes, groups) for part, codes in zip(parts, pieces)]),
+        )
+
+
+class TabularClassifier(Classifier, CategoricalEstimator):
+    """A conditional probability table whose rows share a learnt Dirichlet prior.
+
+    Only the combinations seen are stored; any other gets the prior. A missing value is a level of its own.
+
+    Parameters
+    ----------
+    base, concentration, pseudocounts
+        The prior on each combination's class distribution; as for `DirichletMultinomial`.
+    estimate
+        `"posterior"`, or for comparison `"map"` or `"ml"`.
+    levels, bins, method, n_chains, n_draws, random_state
+        As for `NaiveBayes`.
+
+    Examples
+    --------
+    >>> import hbstan as hb
+    >>> model = hb.TabularClassifier(pseudocounts=1).fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0])
+    >>> model.predict([[1, 0], [1, 1]]).tolist()
+    [1, 0]
+    """
+
+    estimate: str
+    levels_: list[pd.Index]
+    codes_: pd.MultiIndex  # of each combination
+    counts_: sparse.csr_array
+    table_: Array  # a row per combination, and a last for any other
+
+    def __init__(
+        self,
+        *,
+        base: Any = None,
+        concentration: Any = None,
+        pseudocounts: Any = None,
+        estimate: str = "posterior",
+        levels: dict[Any, Any] | None = None,
+        bins: int | None = 10,
+        method: str = "auto",
+        n_chains: int = 4,
+        n_draws: int = 4000,
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    @fitting
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """As `NaiveBayes.fit`."""
+        return self._fit(X, y, sample_weight, first=True)
+
+    @fitting
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows and learn the prior again, keeping the bins. `classes` is not needed."""
+        return self._fit(X, y, sample_weight, first=not self._is_fitted())
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, first: bool) -> Self:
+        check_choice("estimate", self.estimate, ("posterior", "map", "ml"))
+        data, y, sample_weight = self._open(X, y, sample_weight, first)
+        seen = self._reduce(data, y, sample_weight, Combinations.of, Combinations.added)
+        if not first:
+            known = Tally(pd.RangeIndex(len(self.codes_)), self._classes(), self.counts_)
+            seen = Combinations.added([Combinations(self._decoded(as_values=True), known), seen])
+        check_some_weight(seen.tally.counts.sum())
+        everyone = np.zeros(len(seen.rows), dtype=np.intp), pd.RangeIndex(1)
+        tallies = self._discretised(
+            counts.count_features(seen.rows, everyone, self.features_, seen.tally.counts.sum(axis=1))
+        )
+        old = [tally.levels for tally in tallies] if first else self.levels_
+        self.levels_ = [kept if bins.is_binned(kept) else tally.levels for kept, tally in zip(old, tallies)]
+        codes = self._encoded(seen.rows)
+        rows, position = distinct(*codes)
+        tally = counts.declared(seen.tally.regrouped(position, pd.RangeIndex(len(rows))), "y", None)
+        self.codes_, self.counts_ = pd.MultiIndex.from_arrays([each[rows] for each in codes]), tally.counts
+        self.classes_, self.class_prior_ = (
+            tally.levels.to_numpy(),
+            tally.counts.sum(axis=0) / tally.counts.sum(),
+        )
+        self._learn(self.counts_, [None], [self._classes()], skip=self.estimate == "ml")
+        self.table_ = self._distributions().estimates(self.estimate)
+        self.held_out_, self.training_data_ = self._left_out(), None
+        if first and isinstance(data, pd.DataFrame):
+            self._keep_rows(data, y, sample_weight)
+        return self
+
+    def _encoded(self, frame: pd.DataFrame) -> list[Array]:
+        return [
+            bins.level_codes(levels, frame[name], _MISSING_CODE)
+            for name, levels in zip(self.features_, self.levels_)
+        ]
+
+    def _decoded(self, as_values: bool) -> pd.DataFrame:
+        """The combinations, as labels to show, or as values that would be encoded the same way again."""
+        columns = {}
+        for position, (name, levels) in enumerate(zip(self.features_, self.levels_)):
+            codes = self.codes_.get_level_values(position).to_numpy()
+            values = pd.Series(levels.right if as_values and bins.is_binned(levels) else levels).reindex(
+                codes
+            )
+            columns[name] = (values if as_values else values.astype(object).fillna(MISSING)).array
+        return pd.DataFrame(columns)
+
+    def _distributions(self) -> Distributions:
+        """The combinations seen, and last an empty one."""
+        return self._over(
+            sparse.vstack([self.counts_, sparse.csr_array((1, len(self.classes_)))], format="csr"),
+            [self._classes()],
+        )
+
+    def _positions(self, frame: pd.DataFrame) -> Array:
+        return self.codes_.get_indexer(pd.MultiIndex.from_arrays(self._encoded(frame)))
+
+    def _left_out(self) -> HeldOut:
+        cells = self.counts_.tocoo()
+        chosen = evenly(cells.nnz, max(2000, 1_000_000 // len(self.classes_)))
+        truth = sparse.csr_array(
+            (cells.data[chosen], (np.arange(len(chosen)), cells.col[chosen])),
+            (len(chosen), len(self.classes_)),
+        )
+        probability = self._over(
+            self.counts_[cells.row[chosen]] - truth.minimum(1), [self._classes()]
+        ).estimates(self.estimate)
+        return HeldOut.of(probability, truth.toarray(), self._classes(), "leave-one-out")
+
+    def _log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:
+        table = self._distributions().estimates("ml") if plug_in else self.table_
+        return np.log(table[self._positions(frame)].clip(1e-300))
+
+    def _bounds(self, frame: pd.DataFrame, interval: float) -> Array:
+        if self.estimate != "posterior":
+            raise OptionError('Intervals need estimate="posterior".')
+        rows, position = np.unique(self._positions(frame), return_inverse=True)
+        table = self._distributions().taken(rows).summary(interval)
+        return table[["lower", "upper"]].to_numpy().T.reshape(2, len(rows), -1)[:, position]
+
+    @result
+    def summary(self) -> pd.DataFrame:
+        """For each combination seen, commonest first: its `count` and each class's probability."""
+        table = pd.DataFrame(
+            self.table_[:-1],
+            pd.MultiIndex.from_frame(self._decoded(as_values=False)),
+            [f"p[{name}]" for name in self.classes_],
+        )
+        table.insert(0, "count", self.counts_.sum(axis=1))
+        return table.sort_values("count", ascending=False, kind="stable")
+
+    def _variables(self) -> dict[str, Variable]:
+        return hyperparameter_variables(self.hyperparameters_, [None], [self._classes()])
+
+    def _priors(self) -> dict[str, str]:
+        return {"table": "maximum likelihood"} if self.estimate == "ml" else super()._priors()
+
+    def _fitted_to(self) -> str:
+        return f"{self.counts_.sum():,.0f} rows in {len(self.codes_):,} combinations{self._binning_note(self.levels_)}"
+
+    def _plots(self) -> Plots:
+        return self._held_out_plots() | self._prior_plot(
+            [self._classes()], self.hyperparameters_.log_concentration[:, 0]
+        )
