@@ -1,0 +1,183 @@
+"""What `SoftmaxRegression` and `NeuralClassifier` share: weighted distinct rows in, draws of logits out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from hbstan.analysis.held_out import HeldOut
+from hbstan.arrays import Array, blocks, evenly
+from hbstan.errors import DataError, OptionError, check_between
+from hbstan.models.base import result
+from hbstan.models.categorical import check_some_weight
+from hbstan.models.estimator import Classifier, class_codes, feature_frame, roles, row_weights
+from hbstan.posterior.draws import Variable, tails
+from hbstan.priors import PositivePrior, Prior, check_scale_prior
+from hbstan.tables import frames, labels
+from hbstan.tables.features import Features
+
+# Predictions average over this many draws, centred on the mean of them all.
+PREDICTIVE_DRAWS = 256
+_HELD_OUT_ROWS = 5000
+_SINGLE_PRECISION_FROM = 10_000_000
+
+
+class LogitClassifier(Classifier):
+    categorical: Any
+    encoding_: Features
+    draws_: Any
+    predictive_: Any
+    weight_: float
+
+    def _logits(self, frame: pd.DataFrame, draws: Any, dtype: Any) -> Iterator[Array]:
+        """Successive blocks of rows, as (rows, classes, draws)."""
+        raise NotImplementedError
+
+    def _plug_in(self) -> Any:
+        """One draw that stands for them all."""
+        raise NotImplementedError
+
+    def _link(self, logits: Array) -> Array:
+        logits -= logits.max(axis=1, keepdims=True)
+        np.exp(logits, out=logits)
+        logits /= logits.sum(axis=1, keepdims=True)
+        return logits
+
+    def _target(self, y: Any, frame: pd.DataFrame) -> tuple[Array, pd.Index]:
+        """(rows, classes) of counts, from labels or from a column per class."""
+        y = frames.to_pandas(y)
+        if y is None or isinstance(y, str) or np.ndim(np.asarray(y)) != 2 or np.shape(np.asarray(y))[1] == 1:
+            codes, classes = class_codes(y, frame)
+            order = labels.sort_order(classes)
+            return codes[:, None] == order, classes[order]
+        table = frames.as_frame(y if isinstance(y, pd.DataFrame) else np.asarray(y))
+        if len(table) != len(frame):
+            raise DataError(f"y has {len(table)} rows, but X has {len(frame)}.")
+        return np.column_stack([frames.weights(column) for _, column in table.items()]), table.columns
+
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, categorical: list[Any]
+    ) -> tuple[pd.DataFrame, Array, Array]:
+        """The distinct rows that have weight, their counts by class, and their weights."""
+        frame = feature_frame(X)
+        self._name_features([name for name in frame.columns if name not in roles(y, sample_weight)])
+        target, classes = self._target(y, frame)
+        weight = row_weights(sample_weight, frame) * self._row_sizes(target)
+        check_some_weight(weight.sum())
+        self._keep_rows(frame, y, sample_weight)
+        features = self._matched(frame)
+        first, position = frames.distinct_rows(features)
+        share = row_weights(sample_weight, frame)
+        counts = np.column_stack([np.bincount(position, share * column) for column in target.T])
+        weight = np.bincount(position, weight)
+        used = self._used_classes(counts, target)
+        features, self.weight_ = features.iloc[first[weight > 0]], float(weight.sum())
+        self.classes_, self.class_prior_ = classes[used].to_numpy(), counts.sum(axis=0)[used] / weight.sum()
+        forced = [*frames.names_of(self.categorical), *categorical]
+        labels.locate(pd.Index(self.features_), pd.Index(forced), "feature")
+        try:
+            self.encoding_ = Features.of(features, weight[weight > 0], forced)
+        except DataError:
+            Features.of(
+                self._matched(frame)[share > 0], None, forced
+            )  # to name the first bad row as the user counts them
+            raise
+        return features, counts[weight > 0][:, used], weight[weight > 0]
+
+    def _row_sizes(self, target: Array) -> Array:
+        return target.sum(axis=1)
+
+    def _used_classes(self, counts: Array, target: Array) -> Array:
+        used = counts.sum(axis=0) > 0
+        if used.sum() < 2:
+            raise DataError("y has only one class with any weight. A classifier needs at least two.")
+        if target.dtype != bool and not used.all():
+            raise DataError(f"Column {np.argmin(used) + 1} of y has no counts. Leave that class out.")
+        return used
+
+    def _probabilities(self, frame: pd.DataFrame, draws: Any) -> Iterator[Array]:
+        large = len(frame) * len(self.classes_) * PREDICTIVE_DRAWS > _SINGLE_PRECISION_FROM
+        return map(self._link, self._logits(frame, draws, np.float32 if large else float))
+
+    def _distinct(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
+        first, position = frames.distinct_rows(frame) if len(frame) > 100 else (np.arange(len(frame)),) * 2
+        return (
+            (frame, np.arange(len(frame))) if len(first) > len(frame) / 2 else (frame.iloc[first], position)
+        )
+
+    def _mean_probability(self, frame: pd.DataFrame, plug_in: bool) -> Array:
+        rows, position = self._distinct(frame)
+        parts = [
+            each.mean(axis=2)
+            for each in self._probabilities(rows, self._plug_in() if plug_in else self.predictive_)
+        ]
+        return np.vstack(parts).astype(float).clip(1e-300)[position]
+
+    def _log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:
+        probability = self._mean_probability(frame, plug_in)
+        return np.log(probability / probability.sum(axis=1, keepdims=True))
+
+    def _bounds(self, frame: pd.DataFrame, interval: float) -> Array:
+        if self.run_.diagnostics.method == "map":
+            raise OptionError('Intervals need a posterior. Use method="laplace" or "nuts".')
+        rows, position = self._distinct(frame)
+        parts = [
+            np.quantile(each, tails(interval), axis=2)
+            for each in self._probabilities(rows, self.draws_.thinned(1000))
+        ]
+        return np.concatenate(parts, axis=1)[:, position]
+
+    def _left_out(self, frame: pd.DataFrame, counts: Array, draws: Any) -> HeldOut:
+        """Leave-one-out by truncated importance sampling, on a sample of the rows' observed classes."""
+        row, label = (each[evenly(len(each), _HELD_OUT_ROWS)] for each in np.nonzero(counts))
+        parts, start = [], 0
+        for probability in self._probabilities(frame.iloc[row], draws):
+            cells = slice(start, start + len(probability))
+            own = probability[np.arange(len(probability)), label[cells]].astype(float).clip(1e-300)
+            weight = softmax(-np.minimum(counts[row[cells], label[cells]], 1)[:, None] * np.log(own), axis=1)
+            weight = weight.clip(max=weight.shape[1] ** -0.5)
+            parts.append(np.einsum("nks,ns->nk", probability, weight / weight.sum(axis=1, keepdims=True)))
+            start = cells.stop
+        truth = (label[:, None] == np.arange(counts.shape[1])) * counts[row, label][:, None]
+        return HeldOut.of(np.vstack(parts), truth, self._classes(), "approximate leave-one-out")
+
+    def _pointwise(self, probability: Array, target: Array) -> Array:
+        return np.einsum("nks,nk->sn", np.log(probability.clip(1e-300)), target)
+
+    @result
+    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+        """An ArviZ DataTree. `log_likelihood` adds a value for each training row, times its weight."""
+        if not log_likelihood:
+            return self._export({})
+        if self.training_data_ is None:
+            raise DataError(
+                "The log likelihood needs the training rows. Save the model with include_data=True."
+            )
+        frame, weight = self.training_data_["X"], self.training_data_["sample_weight"]
+        self._check_draws_fit(len(frame))
+        target, classes = self._target(self.training_data_["y"], frame)
+        rows = np.flatnonzero(weight * self._row_sizes(target))
+        target = target[rows][:, labels.find(classes, self._classes())].astype(float)
+        parts, start = [], 0
+        for probability in map(self._link, self._logits(frame.iloc[rows], self.draws_, float)):
+            parts.append(self._pointwise(probability, target[start : start + len(probability)]))
+            start += len(probability)
+        return self._export(
+            {"log_likelihood": {"y": Variable(np.hstack(parts) * weight[rows], {"row": rows})}}
+        )
+
+    def _fitted_to(self) -> str:
+        return f"{self.weight_:,.0f} rows of {self.n_features_in_:,} features, with {len(self.classes_):,} classes"
+
+
+def scale_option(scale: Any, default: PositivePrior) -> PositivePrior | float:
+    if scale is None:
+        return default
+    return check_scale_prior("scale", scale) if isinstance(scale, Prior) else check_between("scale", scale)
+
+
+def row_blocks(frame: pd.DataFrame, columns: int) -> Iterator[pd.DataFrame]:
+    """Pieces whose designs take a bounded amount of memory."""
+    return (frame.iloc[block] for block in blocks(len(frame), columns, 2**23))
