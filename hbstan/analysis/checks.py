@@ -70,3 +70,19 @@ def loo_row(elpd: Array, reliable: Array) -> pd.DataFrame:
         "unreliable": (~reliable).sum(),
     }
     return pd.DataFrame([columns], ["left out in turn"])
+
+
+def check_residuals(products: Array, coef: Array, sigma: Array, seed: int) -> pd.DataFrame:
+    """Whether one noise level suits all groups, from their [x y]' [x y] and (groups, draws, terms) of coefficients."""
+    rows, draws = evenly(len(products), MOST_GROUPS), evenly(len(sigma), REPLICATES)
+    line = np.concatenate([coef[rows][:, draws], np.full((len(rows), len(draws), 1), -1)], axis=2)
+    size = products[rows, :1, 0]
+    squares = ((line @ products[rows]) * line).sum(axis=2).clip(0) / sigma[draws] ** 2
+
+    def statistics(squares: Array) -> dict[str, Array]:
+        noise = np.sqrt(squares / size)
+        return {"noise of the noisiest group": noise.max(axis=0), "sd of groups' noise": noise.std(axis=0)}
+
+    return predictive_table(
+        statistics(squares), statistics(np.random.default_rng(seed).chisquare(size, squares.shape))
+    )

@@ -49,6 +49,13 @@ class HeldOut:
             pd.DataFrame([scores], [method]), reliability, pd.DataFrame(confusion, classes, classes)
         )
 
+    @staticmethod
+    def of_labels(probability: Array, counts: Array, total: Array, method: str) -> "HeldOut":
+        """For many labels per row, taking each label as a choice between no and yes."""
+        truth = np.column_stack([(total[:, None] - counts).ravel(), counts.ravel()])
+        chance = np.column_stack([1 - probability.ravel(), probability.ravel()])
+        return HeldOut.of(chance, truth, pd.Index(["no", "yes"], name="label"), f"{method}, per label")
+
 
 def learn_temperature(log_prior: Array, log_likelihood: Array, label: Array, weight: Array) -> float:
     """The most probable divisor of held-out log likelihoods. The class prior is never divided."""

@@ -8,6 +8,8 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hbstan.engine.progress import progress
@@ -17,7 +19,8 @@ from hbstan.paths import bundled, cache_folder
 # Matrix products dominate these, so they are worth building for this processor.
 NATIVE_PROGRAMS = {"softmax", "neural"}
 _SUFFIX = ".exe" if os.name == "nt" else ""
-_STANC_FLAGS = "--O1"
+# stanc's optimiser only helps gradients, and it miscompiles this program's returns from inside loops.
+_UNOPTIMISED_PROGRAMS = {"pitman_yor"}
 _NATIVE_FLAGS = "-march=native -fno-math-errno -DNDEBUG"
 
 
@@ -47,9 +50,10 @@ def executable(program: str | Path) -> Path:
     return target
 
 
-def build_all() -> None:
-    for program in programs():
-        executable(program)
+def build_all() -> Iterator[str]:
+    """Build every program, a few at a time as each takes about 2 GB, yielding their names."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 3)) as pool:
+        yield from (name for name, _ in zip(programs(), pool.map(executable, programs())))
 
 
 _checked: set[Path] = set()
@@ -68,10 +72,14 @@ def _is_native(source: Path) -> bool:
     return source.stem in NATIVE_PROGRAMS and bool(_processor())
 
 
+def _stanc_flags(source: Path) -> str:
+    return "--O0" if source.stem in _UNOPTIMISED_PROGRAMS else "--O1"
+
+
 def _key(source: Path) -> str:
     text = source.read_text(encoding="utf-8")
     included = sorted(path for path in bundled("stan").glob("functions/*") if path.name in text)
-    parts = [text, *(path.read_text(encoding="utf-8") for path in included), _STANC_FLAGS]
+    parts = [text, *(path.read_text(encoding="utf-8") for path in included), _stanc_flags(source)]
     parts += [platform.system(), platform.machine(), os.environ.get("CMDSTAN", "")]
     if _is_native(source):
         parts += [_NATIVE_FLAGS, _processor()]
@@ -109,7 +117,7 @@ def _build(source: Path, target: Path) -> None:
             "STAN_TARGETS=",
             "PRECOMPILED_HEADERS=false",
         ]
-        command.append(f"STANCFLAGS={_STANC_FLAGS} --include-paths={folder.as_posix()}")
+        command.append(f"STANCFLAGS={_stanc_flags(source)} --include-paths={folder.as_posix()}")
         kept_main = target.with_name(f"main-{_digest(_NATIVE_FLAGS, _processor(), str(toolchain))}.o")
         if _is_native(source):
             command += _native_arguments(main, kept_main)

@@ -15,7 +15,7 @@ from hbstan.inference.hyperprior import Hyperprior, Layout
 from hbstan.models.counts import CountModel, check_declared, parameter_names
 from hbstan.models.estimator import Estimator, class_codes, feature_frame, roles, row_weights
 from hbstan.tables import bins, frames
-from hbstan.tables.chunks import is_chunked, is_dask, reduce_chunks, with_columns
+from hbstan.tables.chunks import is_chunked, is_dask, reduce_chunks, with_example
 from hbstan.tables.tally import Tally
 
 T = TypeVar("T")
@@ -50,11 +50,12 @@ class CategoricalEstimator(CountModel, Estimator):
             value is not None and not isinstance(value, str) for value in (y, sample_weight)
         ):
             raise OptionError("With data in chunks or partitions, y and sample_weight must name columns.")
-        X, names = with_columns(X if is_chunked(X) else feature_frame(X))
+        X, example = with_example(X if is_chunked(X) else feature_frame(X))
         if first:
-            self._name_features([name for name in names if name not in roles(y, sample_weight)])
-            types = getattr(X, "dtypes", {})
-            self.unbinned_ = [name for name, dtype in types.items() if isinstance(dtype, pd.CategoricalDtype)]
+            self._name_features([name for name in example.columns if name not in roles(y, sample_weight)])
+            self.unbinned_ = [
+                name for name, dtype in example.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)
+            ]
         return X, y, sample_weight
 
     def _reduce(

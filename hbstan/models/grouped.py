@@ -137,12 +137,7 @@ class GroupedCounts(CountModel):
                 f"{len(wanted):,} groups x {len(levels):,} levels is past the limit of {MOST_CELLS:,} rows. "
                 "Name some groups, or use predict_proba() for the means alone."
             )
-        outer = wanted.repeat(len(levels))
-        arrays = [
-            *map(outer.get_level_values, range(outer.nlevels)),
-            levels[np.tile(np.arange(len(levels)), len(wanted))],
-        ]
-        index = pd.MultiIndex.from_arrays(arrays, names=[*wanted.names, levels.name or "level"])
+        index = labels.crossed(wanted, levels.rename(levels.name or "level"))
         return chosen.table(table).summary(interval).set_axis(index)
 
     def _profiles(self) -> Hyperparameters:

@@ -136,15 +136,27 @@ class LogitClassifier(Classifier):
         for probability in self._probabilities(frame.iloc[row], draws):
             cells = slice(start, start + len(probability))
             own = probability[np.arange(len(probability)), label[cells]].astype(float).clip(1e-300)
-            weight = softmax(-np.minimum(counts[row[cells], label[cells]], 1)[:, None] * np.log(own), axis=1)
-            weight = weight.clip(max=weight.shape[1] ** -0.5)
-            parts.append(np.einsum("nks,ns->nk", probability, weight / weight.sum(axis=1, keepdims=True)))
+            weight = self._loo_weights(np.minimum(counts[row[cells], label[cells]], 1)[:, None] * np.log(own))
+            parts.append(np.einsum("nks,ns->nk", probability, weight))
             start = cells.stop
         truth = (label[:, None] == np.arange(counts.shape[1])) * counts[row, label][:, None]
         return HeldOut.of(np.vstack(parts), truth, self._classes(), "approximate leave-one-out")
 
+    def _loo_weights(self, log_likelihood: Array) -> Array:
+        weight = softmax(-log_likelihood, axis=1).clip(max=log_likelihood.shape[1] ** -0.5)
+        return weight / weight.sum(axis=1, keepdims=True)
+
     def _pointwise(self, probability: Array, target: Array) -> Array:
         return np.einsum("nks,nk->sn", np.log(probability.clip(1e-300)), target)
+
+    @result
+    def draws(self, X: Any) -> pd.DataFrame:
+        """Posterior draws of each row's probabilities, as draws x (row, class)."""
+        frame = self._matched(X)
+        self._check_draws_fit(len(frame) * len(self.classes_))
+        drawn = np.vstack([self._link(logits) for logits in self._logits(frame, self.draws_, float)])
+        columns = labels.crossed(frame.index, self._classes())
+        return pd.DataFrame(drawn.reshape(len(columns), -1).T, columns=columns).rename_axis("draw")
 
     @result
     def to_arviz(self, *, log_likelihood: bool = False) -> Any:

@@ -19,7 +19,7 @@ from hbstan.models.counts import check_declared
 from hbstan.models.grouped import GroupedCounts
 from hbstan.reports import plots
 from hbstan.tables import counts, frames, labels
-from hbstan.tables.chunks import is_chunked, reduce_chunks, with_columns
+from hbstan.tables.chunks import is_chunked, reduce_chunks, with_example
 from hbstan.tables.tally import Tally, add_each
 
 MOST_UNLABELLED = 2000
@@ -93,9 +93,9 @@ class Overhypothesis(GroupedCounts):
         kind
             The column of each category's known kind.
         """
-        data, names = with_columns(data)
+        data, example = with_example(data)
         features = frames.names_of(features) or [
-            name for name in names if name not in [*frames.names_of(group), kind]
+            name for name in example.columns if name not in [*frames.names_of(group), kind]
         ]
         self.columns_ = {"group": group, "features": features, "kind": kind}
         tallies = _read(data, **self.columns_)

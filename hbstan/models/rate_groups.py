@@ -65,9 +65,7 @@ class RateGroups:
     def _design(self, frame: pd.DataFrame) -> Array:
         if not self.columns.covariates:
             return np.zeros((len(frame), 0))
-        for name in self.features.levels:
-            if (unseen := self.features.codes(frame, name) < 0).any():
-                frames.refuse(frame[name], unseen, "was not among this covariate's levels in training.")
+        self.features.refuse_unseen(frame)
         return self.features.design(frame, list(self.features.levels)) - self._design_centre
 
     def _overall(self, name: str) -> float:

@@ -138,6 +138,9 @@ class TabularClassifier(Classifier, CategoricalEstimator):
             self._keep_rows(data, y, sample_weight)
         return self
 
+    def _levels(self) -> list[pd.Index]:
+        return self.levels_
+
     def _encoded(self, frame: pd.DataFrame) -> list[Array]:
         return [
             bins.level_codes(levels, frame[name], _MISSING_CODE)

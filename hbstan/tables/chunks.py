@@ -47,13 +47,18 @@ def reduce_chunks(data: Any, count: Callable[[pd.DataFrame], T], add: Callable[[
     return add([result for _, result in pending])
 
 
-def with_columns(data: Any) -> tuple[Any, list[Any]]:
-    """The data, still whole, and its column names."""
-    if not isinstance(data, Iterator):
-        data = data if is_dask(data) else as_frame(data)
-        return data, list(data.columns)
-    first = as_frame(next(data, pd.DataFrame()))
-    return itertools.chain([first], data), list(first.columns)
+def with_example(data: Any) -> tuple[Any, Any]:
+    """The data, still whole, and a table that has its columns and their types."""
+    if isinstance(data, Iterator):
+        return peek(data)[::-1]
+    data = data if is_dask(data) else as_frame(data)
+    return data, data
+
+
+def peek(chunks: Iterator[Any]) -> tuple[pd.DataFrame, Iterator[Any]]:
+    """The first chunk, and all the chunks."""
+    first = as_frame(next(chunks, pd.DataFrame()))
+    return first, itertools.chain([first], chunks)
 
 
 def remembering(data: Any, rows: int) -> tuple[Any, Callable[[], Any]]:

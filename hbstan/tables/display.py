@@ -19,8 +19,9 @@ def printable(value: Any) -> str:
 
 def displayed(table: pd.DataFrame) -> pd.DataFrame:
     """Every cell as text, with the index as the first columns."""
-    index = table.index.to_frame(index=False, allow_duplicates=True)
-    columns = [list(map(printable, values)) for _, values in index.items()]
+    columns = [
+        list(map(printable, table.index.get_level_values(level))) for level in range(table.index.nlevels)
+    ]
     columns += [_texts(values) for _, values in table.items()]
     names = ["" if name is None else printable(name) for name in (*table.index.names, *table.columns)]
     return pd.DataFrame(dict(enumerate(columns)), dtype=object).set_axis(names, axis=1)

@@ -75,6 +75,15 @@ class Features:
         missing = len(self.levels[name]) if self.has_missing[name] else -1
         return labels.codes_in(self.levels[name], frames.column(frame, name), missing)
 
+    def refuse_unseen(self, frame: pd.DataFrame) -> None:
+        for name in self.levels:
+            if (unseen := self.codes(frame, name) < 0).any():
+                frames.refuse(
+                    frames.column(frame, name),
+                    unseen,
+                    "is not a level that training saw, so it has no effect to use.",
+                )
+
     def terms(self, categorical: list[Any]) -> list[str]:
         """Names for the columns of `design`."""
         indicators = [f"{name}={level}" for name in categorical for level in self.level_names(name)]

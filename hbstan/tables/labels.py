@@ -134,3 +134,13 @@ def outer_tiers(groups: pd.Index) -> list[tuple[Array, pd.Index]]:
         return []
     frame = groups.to_frame(index=False)
     return [encode(frame, groups.names[:depth]) for depth in range(1, groups.nlevels)]
+
+
+def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
+    """Every outer label, which may be nested, with every inner one."""
+    repeated = outer.repeat(len(inner))
+    arrays = [
+        *map(repeated.get_level_values, range(outer.nlevels)),
+        inner[np.tile(np.arange(len(inner)), len(outer))],
+    ]
+    return pd.MultiIndex.from_arrays(arrays, names=[*outer.names, inner.name])

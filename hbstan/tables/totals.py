@@ -8,17 +8,21 @@ from hbstan.arrays import Array
 from hbstan.errors import DataError
 from hbstan.tables.frames import plain
 
-_WORDS = r"(?:(?:grand|sub)[ -]?)?totals?|totale?s?|totaal|sum|summe|gesamt|insgesamt|overall|all|all \w+"
+_CERTAIN = r"(?:.+ |sub-?)?(?:totale?s?|totaal|summe|gesamt|insgesamt)"
+_POSSIBLE = rf"{_CERTAIN}|total .+|sum|overall|all|all \w+"
 
 
-def named_as_total(groups: pd.Index) -> Array:
-    """Which groups have a word such as "Total" for a label."""
+def named_as_total(groups: pd.Index, certain: bool = False) -> Array:
+    """Which groups have a label such as "Total" or, unless it must be `certain`, such as "All sites"."""
     named = np.zeros(len(groups), dtype=bool)
     for level in range(groups.nlevels):
         names = groups.get_level_values(level)
         if names.inferred_type in ("string", "mixed", "mixed-integer"):
             named |= np.asarray(
-                names.astype(str).str.fullmatch(rf"\s*(?:{_WORDS}):?\s*", case=False), dtype=bool
+                names.astype(str).str.fullmatch(
+                    rf"\s*(?:{_CERTAIN if certain else _POSSIBLE}):?\s*", case=False
+                ),
+                dtype=bool,
             )
     return named
 

@@ -1,0 +1,246 @@
+"""The hierarchical Pitman-Yor language model."""
+
+import itertools
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hbstan import priors
+from hbstan.arrays import Array
+from hbstan.errors import DataError, OptionError, check_whole
+from hbstan.inference.pitman_yor import Restaurants, fit_restaurants
+from hbstan.models.base import Model, Plots, described, fitting, result
+from hbstan.posterior.draws import Variable, medians
+from hbstan.posterior.sampling import seed_of
+from hbstan.reports import plots
+from hbstan.tables import labels
+
+END, UNKNOWN = "</s>", "<unk>"
+DEFAULT_DISCOUNT, DEFAULT_CONCENTRATION = priors.Beta(1, 1), priors.LogNormal(0, 3)
+MOST_TOKENS_TIMES_ORDER = 60_000_000
+
+
+class NGramModel(Model):
+    """Predicts each token from the `order - 1` before it (Teh 2006). Tokens can be words, clicks or bases.
+
+    Each context's distribution is a Pitman-Yor draw around that of its shorter suffix. Every sequence ends with
+    `"</s>"`, and any token outside the vocabulary is `"<unk>"`.
+
+    Parameters
+    ----------
+    order
+        3 is a trigram model.
+    discount
+        For each order: a `Beta` prior, `Beta(1, 1)` by default, or fixed values. 0 is the hierarchical Dirichlet.
+    concentration
+        For each order: a prior, `LogNormal(0, 3)` by default, or fixed values.
+    min_count
+        Rarer tokens become `"<unk>"` in training, which teaches the model where unknown tokens occur.
+    vocabulary
+        Instead, the tokens to keep.
+    n_chains, n_draws, random_state
+        Chains, the most sweeps to keep over all chains, and the seed.
+
+    Examples
+    --------
+    >>> import hbstan as hb
+    >>> model = hb.NGramModel(order=2, random_state=1).fit([["a", "cat"], ["a", "cat"], ["a", "dog"]])
+    >>> model.predict_proba(["a"]).idxmax()
+    'cat'
+    """
+
+    order: int
+    discount: Any
+    concentration: Any
+    min_count: int
+    vocabulary: Any
+    vocabulary_: pd.Index
+    restaurants_: Restaurants
+
+    def __init__(
+        self,
+        *,
+        order: int = 3,
+        discount: Any = None,
+        concentration: Any = None,
+        min_count: int = 1,
+        vocabulary: Any = None,
+        n_chains: int = 4,
+        n_draws: int = 4000,
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    @fitting
+    def fit(self, sequences: Any) -> Self:
+        """Fit to sequences of tokens. A string without spaces, such as DNA, is a sequence of characters."""
+        settings, order = self._start(), check_whole("order", self.order)
+        tokens, lengths = _flattened(sequences)
+        if not len(tokens) or len(tokens) * order > MOST_TOKENS_TIMES_ORDER:
+            raise DataError(
+                f"There are {len(tokens):,} tokens; order {order} takes from 1 to {MOST_TOKENS_TIMES_ORDER // order:,}."
+            )
+        codes, seen = labels.required(tokens)
+        kept = seen[np.bincount(codes) >= check_whole("min_count", self.min_count)]
+        known = dict.fromkeys([END, UNKNOWN, *(kept if self.vocabulary is None else self.vocabulary)])
+        self.vocabulary_ = pd.Index(list(known), dtype=object, name="token", tupleize_cols=False)
+        discount = self._per_order(
+            "discount", DEFAULT_DISCOUNT, priors.Beta, lambda values: (values >= 0) & (values < 1)
+        )
+        concentration = self._per_order(
+            "concentration",
+            DEFAULT_CONCENTRATION,
+            priors.PositivePrior,
+            lambda values: (values > 0) & (values < np.inf),
+        )
+        grams = self._grams(tokens, lengths)
+        self.restaurants_, self.run_ = fit_restaurants(
+            grams, len(self.vocabulary_), discount, concentration, settings
+        )
+        return self
+
+    def _per_order(self, name: str, default: priors.Prior, family: type, allowed: Any) -> Any:
+        value = default if getattr(self, name) is None else getattr(self, name)
+        if isinstance(value, family) and not isinstance(value, priors.Pareto):
+            return value
+        values = np.asarray(value)
+        if (
+            values.dtype.kind not in "iuf"
+            or values.shape not in ((), (self.order,))
+            or not allowed(values).all()
+        ):
+            raise OptionError(
+                f"{name} takes a prior such as {default!r}, or one or {self.order} valid values, not {value!r}."
+            )
+        return np.broadcast_to(values.astype(float), self.order)
+
+    def _codes(self, tokens: pd.Series) -> Array:
+        codes, seen = labels.required(tokens)
+        found = self.vocabulary_.get_indexer(seen.astype(object))
+        return np.where(found < 0, 1, found)[codes]
+
+    def _grams(self, tokens: pd.Series, lengths: Array) -> Array:
+        """A row for every token and every end: its context, padded with start markers, then itself."""
+        padding, starts = self.order - 1, np.cumsum(lengths) - lengths
+        stream = np.insert(self._codes(tokens), starts + lengths, 0)
+        stream = np.insert(
+            stream, np.repeat(starts + np.arange(len(lengths)), padding), len(self.vocabulary_)
+        )
+        windows = np.lib.stride_tricks.sliding_window_view(stream.astype(np.int64), self.order)
+        return windows[windows[:, -1] != len(self.vocabulary_)]
+
+    def _log_probabilities(self, sequences: Any) -> tuple[Array, Array]:
+        tokens, lengths = _flattened(sequences)
+        return np.log(self.restaurants_.probability(self._grams(tokens, lengths))), lengths + 1
+
+    @result
+    def predict_proba(self, context: Any = ()) -> pd.Series:
+        """The probability of every token coming next in a sequence that so far is `context`."""
+        last = self._grams(*_flattened([context]))[-1, :-1]
+        return pd.Series(self.restaurants_.distribution(last), self.vocabulary_, name="probability")
+
+    @result
+    def log_probability(self, sequences: Any) -> pd.Series:
+        """The log probability of each whole sequence, its end included."""
+        logs, lengths = self._log_probabilities(sequences)
+        return pd.Series(
+            np.add.reduceat(logs, np.cumsum(lengths) - lengths), name="log_probability"
+        ).rename_axis("sequence")
+
+    @result
+    def perplexity(self, sequences: Any) -> float:
+        """Per token, counting each sequence's end as one."""
+        return float(np.exp(-self._log_probabilities(sequences)[0].mean()))
+
+    @result
+    def sample(
+        self, n: int = 1, *, context: Any = (), max_length: int = 100, random_state: Any = None
+    ) -> list[list[Any]]:
+        """Generate `n` continuations of `context`, each up to its end or to `max_length` tokens."""
+        rng, start = (
+            np.random.default_rng(seed_of(random_state)),
+            self._grams(*_flattened([context]))[-1, :-1],
+        )
+        sequences = []
+        for _ in range(check_whole("n", n)):
+            history = list(start)
+            for _ in range(check_whole("max_length", max_length)):
+                cumulative = self.restaurants_.distribution(
+                    np.array(history[len(history) - len(start) :], dtype=int)
+                ).cumsum()
+                if not (token := np.searchsorted(cumulative, rng.random() * cumulative[-1])):
+                    break
+                history.append(token)
+            sequences.append(self.vocabulary_[history[len(start) :]].tolist())
+        return sequences
+
+    @result
+    def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
+        """For each order: its `contexts` and `ngrams`, and its median discount and concentration with intervals."""
+        tree, index = self.restaurants_.tree, self._orders()
+        table = pd.DataFrame(
+            {"contexts": list(map(len, tree.contexts)), "ngrams": list(map(len, tree.cells))}, index
+        )
+        for name, variable in self._variables().items():
+            table[[name, f"{name}_lower", f"{name}_upper"]] = medians(variable.values, index, interval)
+        return table
+
+    def _orders(self) -> pd.Index:
+        return pd.RangeIndex(1, self.order + 1, name="order")
+
+    def _variables(self) -> dict[str, Variable]:
+        return {
+            name: Variable(getattr(self.restaurants_, name), {"order": self._orders()})
+            for name in ("discount", "concentration")
+        }
+
+    def _priors(self) -> dict[str, str]:
+        return {
+            "discount": described(DEFAULT_DISCOUNT if self.discount is None else self.discount),
+            "concentration": described(
+                DEFAULT_CONCENTRATION if self.concentration is None else self.concentration
+            ),
+        }
+
+    def _fitted_to(self) -> str:
+        return f"{self.restaurants_.tokens:,} tokens, with a vocabulary of {len(self.vocabulary_):,}"
+
+    def _findings(self) -> dict[str, pd.DataFrame]:
+        return {
+            "Orders": self.summary(),
+            "Likeliest first tokens": self.predict_proba().nlargest(15).to_frame(),
+        }
+
+    def _checks(self) -> dict[str, pd.DataFrame]:
+        scores = {"perplexity": np.exp(-self.run_.stats["lp"].mean()), "uniform guess": len(self.vocabulary_)}
+        return {"Approximate leave-one-out": pd.DataFrame([scores], ["training tokens"])}
+
+    def _plots(self) -> Plots:
+        tables = {
+            name: medians(variable.values, self._orders(), 0.95)
+            for name, variable in self._variables().items()
+        }
+        return {
+            "discount": lambda ax: plots.intervals(tables["discount"], "Discount", ax=ax),
+            "concentration": lambda ax: plots.intervals(
+                tables["concentration"], "Concentration", log=True, ax=ax
+            ),
+        }
+
+
+def _flattened(sequences: Any) -> tuple[pd.Series, Array]:
+    listed = [sequences] if isinstance(sequences, str) else list(sequences)
+    if not listed:
+        raise DataError("There are no sequences.")
+    for position, sequence in enumerate(listed):
+        if isinstance(sequence, str) and len(sequence.split()) > 1:
+            raise DataError(
+                f"Sequence {position} is text: {sequence[:30]!r}. Use text.split() for words, or list(text) for characters."
+            )
+        if not hasattr(sequence, "__len__"):
+            raise DataError(
+                f"Sequence {position} is {sequence!r}, not a list of tokens. For one sequence, pass [tokens]."
+            )
+    tokens = np.fromiter(itertools.chain.from_iterable(listed), dtype=object)
+    return pd.Series(tokens, dtype=object, name="tokens"), np.array([len(sequence) for sequence in listed])

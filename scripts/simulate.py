@@ -1,0 +1,102 @@
+"""Simulated tables for the case studies, the benchmarks and the tests."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+
+def rates(groups: int, seed: int, most_trials: int = 200) -> pd.DataFrame:
+    rng = np.random.default_rng(seed)
+    trials, rate = rng.integers(5, most_trials, groups), rng.beta(3, 17, groups)
+    return pd.DataFrame(
+        {"group": np.arange(groups), "successes": rng.binomial(trials, rate), "trials": trials, "rate": rate}
+    )
+
+
+def nested_rates(states: int, counties: int, seed: int, slope: float = 0.0) -> pd.DataFrame:
+    """`counties` in each state. `slope` is the effect of the covariate `x` on the logit."""
+    rng = np.random.default_rng(seed)
+    state, x = np.repeat(np.arange(states), counties), rng.normal(size=states * counties)
+    state_rate = rng.beta(8, 32, states)[state]
+    mean = expit(np.log(state_rate / (1 - state_rate)) + slope * x)
+    rate, trials = rng.beta(30 * mean, 30 * (1 - mean)), rng.integers(5, 200, len(state))
+    columns = {
+        "state": state,
+        "county": np.arange(len(state)),
+        "x": x,
+        "successes": rng.binomial(trials, rate),
+    }
+    return pd.DataFrame(columns | {"trials": trials, "rate": rate, "state_rate": state_rate})
+
+
+def bags(
+    groups: int, levels: int, seed: int, kinds: int = 1, size: int = 100
+) -> tuple[np.ndarray, np.ndarray]:
+    """Counts, and each group's kind."""
+    rng = np.random.default_rng(seed)
+    kind, bases = rng.integers(kinds, size=groups), rng.dirichlet(np.full(levels, 2.0), kinds)
+    shares = rng.gamma(20 * bases[kind]) + 1e-300
+    return rng.multinomial(
+        rng.integers(size // 2, 3 * size // 2, groups), shares / shares.sum(axis=1, keepdims=True)
+    ), kind
+
+
+def categories(
+    rows: int, features: int, seed: int, classes: int = 4, levels: int = 8
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Text features that are independent given the class."""
+    rng = np.random.default_rng(seed)
+    label, names, columns = (
+        rng.integers(classes, size=rows),
+        pd.Index([f"level {level}" for level in range(levels)]),
+        {},
+    )
+    for feature in range(features):
+        edges = rng.dirichlet(np.full(levels, 3.0), classes).cumsum(axis=1)
+        columns[f"f{feature}"] = names[(rng.random((rows, 1)) > edges[label, :-1]).sum(axis=1)]
+    return pd.DataFrame(columns), pd.Series(label, name="class").map("class {}".format)
+
+
+def softmax(rows: int, features: int, classes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Standardised features whose neighbours have correlation 0.7."""
+    rng = np.random.default_rng(seed)
+    correlation = 0.7 ** np.abs(np.subtract.outer(np.arange(features), np.arange(features)))
+    x = rng.standard_normal((rows, features)) @ np.linalg.cholesky(correlation).T
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+    coef = rng.normal(0, min(0.5, 2.2 / np.sqrt(features)), (features, classes))
+    return x, (x @ coef + rng.gumbel(size=(rows, classes))).argmax(axis=1)
+
+
+def flux(stations: int, biomes: int, seed: int) -> pd.DataFrame:
+    """Carbon-flux profiles, log flux falling with log depth, in unbalanced biomes and stations."""
+    rng = np.random.default_rng(seed)
+    biome = np.sort(
+        np.append(
+            np.arange(biomes), rng.choice(biomes, stations - biomes, p=rng.dirichlet(np.full(biomes, 1.5)))
+        )
+    )
+    lines = [4.0, -0.8] + rng.multivariate_normal([0, 0], [[0.25, -0.02], [-0.02, 0.03]], biomes)[biome]
+    lines += rng.multivariate_normal([0, 0], [[0.36, -0.04], [-0.04, 0.05]], stations)
+    station = np.repeat(np.arange(stations), 2 + rng.geometric(1 / 12, stations))
+    log_depth = np.log(rng.uniform(1, 40, len(station))).round(3)
+    log_flux = (lines[station, 0] + lines[station, 1] * log_depth + rng.normal(0, 0.6, len(station))).round(3)
+    columns = {
+        "biome": biome[station] + 1,
+        "station": station + 1,
+        "log_depth": log_depth,
+        "log_flux": log_flux,
+    }
+    return pd.DataFrame(columns | {"true_slope": lines[station, 1].round(3)})
+
+
+def objects(categories: int, each: int, features: int, coherence: float, seed: int) -> pd.DataFrame:
+    """Objects with ten-valued features. The first half take their category's value with probability `coherence`."""
+    rng = np.random.default_rng(seed)
+    category = np.repeat(np.arange(categories), each)
+    values = rng.integers(10, size=(len(category), features))
+    for feature in range(features // 2):
+        typical = np.resize(rng.permutation(10), categories)[category]
+        values[:, feature] = np.where(rng.random(len(category)) < coherence, typical, values[:, feature])
+    return pd.DataFrame(values, columns=[f"f{feature}" for feature in range(features)]).assign(
+        category=category
+    )
