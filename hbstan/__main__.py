@@ -1,0 +1,5 @@
+"""`python -m hbstan`."""
+
+from hbstan.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,153 @@
+"""The commands that fit a model of groups or sequences."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+import hbstan as hb
+from hbstan.cli.session import Session, note
+from hbstan.errors import OptionError
+from hbstan.files.reader import Reader, Role, gathered
+from hbstan.tables.chunks import peek
+from hbstan.tables.totals import named_as_total
+
+
+def roles_of(**columns: Any) -> dict[Any, Any]:
+    """`{column: role}` from `role=columns`, skipping options that were not given."""
+    listed = {role: names if isinstance(names, list) else [names] for role, names in columns.items()}
+    return {name: role for role, names in listed.items() for name in names if name is not None}
+
+
+def chosen_features(session: Session, reader: Reader, used: list[Any]) -> list[str]:
+    ignored = {reader.position(name) for name in session.args.ignore}
+    names = getattr(session.args, "features", None) or reader.others(
+        [name for name in used if name is not None]
+    )
+    return [name for name in names if reader.position(name) not in ignored]
+
+
+def feature_roles(session: Session, reader: Reader, features: list[str]) -> dict[Any, Role]:
+    forced = {reader.position(name) for name in session.args.categorical}
+    return {name: "category" if reader.position(name) in forced else "feature" for name in features}
+
+
+def _prior_options(session: Session) -> dict[str, Any]:
+    args = session.args
+    pseudocounts = args.pseudocounts and (
+        args.pseudocounts if len(args.pseudocounts) > 1 else args.pseudocounts[0]
+    )
+    options = {
+        "method": args.method.replace("-", "_"),
+        "concentration": args.concentration,
+        "pseudocounts": pseudocounts,
+    }
+    if "kinds" in args:
+        options["kinds"] = int(args.kinds) if args.kinds.isdigit() else args.kinds
+    return options | session.sampler_options()
+
+
+def rates(session: Session) -> int:
+    args = session.args
+    outcome = {"count": [args.successes, args.trials]} if args.trials else {"outcome": args.successes}
+    roles = roles_of(label=args.group, feature=args.covariates, **outcome, number=args.expected)
+    model = hb.HierarchicalBeta(**_prior_options(session))
+    names = ("group", "successes", "trials", "success_value", "covariates", "expected")
+    model.fit(session.reader(list(roles)).chunks(roles), **{name: getattr(args, name) for name in names})
+    table = model.summary(by=args.by, interval=args.interval)
+    if args.outliers is not None:
+        if args.by not in (None, args.group[-1]):
+            raise OptionError("--outliers applies to the innermost groups, so it cannot go with --by.")
+        table = table.join(
+            model.outliers(args.outliers)[["p_value", "q_value", "outlier", "direction", "reliable"]]
+        )
+    return session.deliver(model, [table])
+
+
+def counts(session: Session) -> int:
+    args = session.args
+    roles = roles_of(label=[*args.group, args.level, args.kind], count=args.count)
+    reader = session.reader(list(roles))
+    levels = [] if args.level else chosen_features(session, reader, list(roles))
+    first, chunks = peek(reader.chunks(roles | roles_of(count=levels)))
+    values = first[levels].to_numpy(dtype=float)
+    totals = first[levels].columns[
+        named_as_total(first[levels].columns) & (2 * values == values.sum(axis=1, keepdims=True)).all(axis=0)
+    ]
+    if len(totals):
+        note(f"Column {totals[0]!r} is the sum of the others, and is left out.")
+    model = hb.DirichletMultinomial(**_prior_options(session))
+    model.fit(
+        (chunk.drop(columns=totals) for chunk in chunks),
+        group=args.group,
+        level=args.level,
+        count=args.count,
+        kind=args.kind,
+    )
+    table = model.predict_proba() if args.means else model.summary(interval=args.interval)
+    if model.kinds != 1:
+        kinds = model.partition().to_numpy()
+        table.insert(0, "kind", np.repeat(kinds, len(table) // len(kinds)), allow_duplicates=True)
+    return session.deliver(model, [table])
+
+
+def objects(session: Session) -> int:
+    args = session.args
+    reader = session.reader([args.group, args.kind, *(args.features or [])])
+    features = chosen_features(session, reader, [args.group, args.kind])
+    by_position = {reader.position(name): name for name in features}
+    levels = {
+        by_position.get(reader.position(name), name): _levels(text)
+        for name, text in _pairs("--levels", args.levels)
+    }
+    chunks = reader.chunks(roles_of(label=[args.group, args.kind], category=features))
+    model = hb.Overhypothesis(levels=levels, **_prior_options(session))
+    model.fit(chunks if args.group else gathered(chunks), group=args.group, features=features, kind=args.kind)
+    if not args.partition:
+        return session.deliver(model, [model.summary(interval=args.interval)])
+    return session.deliver(model, [(model.partition() if args.group else model.categories()).to_frame()])
+
+
+def _pairs(option: str, texts: list[str]) -> list[tuple[str, str]]:
+    for text in texts:
+        if "=" not in text:
+            raise OptionError(f"{option} takes COLUMN=VALUE, not {text!r}.")
+    return [text.partition("=")[::2] for text in texts]
+
+
+def _levels(text: str) -> list[str]:
+    if span := re.fullmatch(r"(\d{1,5})\.\.(\d{1,5})", text):
+        return [str(level) for level in range(int(span[1]), int(span[2]) + 1)]
+    return [level.strip() for level in text.split(",")]
+
+
+def regress(session: Session) -> int:
+    args = session.args
+    reader = session.reader([args.response, *args.group, *args.features])
+    roles = roles_of(label=args.group, measure=args.response) | feature_roles(session, reader, args.features)
+    sign = {name: {"+": 1, "-": -1}.get(text, text) for name, text in _pairs("--sign", args.sign)}
+    model = hb.NestedRegression(sign=sign, **session.sampler_options())
+    model.fit(
+        gathered(reader.chunks(roles)),
+        response=args.response,
+        group=args.group,
+        features=args.features,
+        varying=args.varying,
+    )
+    return session.deliver(
+        model,
+        [model.summary(by=args.by, interval=args.interval) if args.by else model.population(args.interval)],
+    )
+
+
+def ngram(session: Session) -> int:
+    args = session.args
+    model = hb.NGramModel(
+        order=args.order, discount=args.discount, min_count=args.min_count, **session.sampler_options()
+    )
+    table = model.fit(session.sequences(args.file, args.characters)).summary(interval=args.interval)
+    if args.test:
+        note(
+            f"Perplexity on {args.test}: {model.perplexity(session.sequences(args.test, args.characters)):.2f}"
+        )
+    return session.deliver(model, [table])

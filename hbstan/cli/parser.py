@@ -1,0 +1,246 @@
+"""The command line's arguments. Nothing heavy is imported here, so `--help` is instant."""
+
+import argparse
+import sys
+from typing import Any, NoReturn
+
+import hbstan
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        print(f"hbstan: error: {message}. See `{self.prog} --help`.", file=sys.stderr)
+        raise SystemExit(2)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="hbstan",
+        description="Ready-made hierarchical Bayesian models.",
+        epilog=f"example:\n  {_RATES_EXAMPLE}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"hbstan {hbstan.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for add in (_rates, _counts, _objects, _classify, _regress, _ngram, _predict, _report, _setup):
+        add(commands)
+    return parser
+
+
+_RATES_EXAMPLE = "hbstan rates example:surgical --group hospital --successes deaths --trials operations"
+_COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
+_COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
+
+
+def _command(commands: Any, name: str, purpose: str, example: str) -> Any:
+    layout = argparse.RawDescriptionHelpFormatter
+    return commands.add_parser(
+        name, help=purpose, description=purpose, epilog=f"example:\n  {example}", formatter_class=layout
+    )
+
+
+def _files(parser: Any, fits: bool = True) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", help="CSV, TSV, gzip, Excel or Parquet; - for standard input; or example:NAME"
+    )
+    group = parser.add_argument_group("results")
+    group.add_argument(
+        "--output", "-o", metavar="PATH", help="write .csv, .tsv or .json; - is CSV on standard output"
+    )
+    group.add_argument(
+        "--format",
+        choices=["table", "csv", "tsv", "json"],
+        help="by default a table, or the output's extension",
+    )
+    group.add_argument(
+        "--interval", type=float, default=0.95, metavar="P", help="the probability in each interval (0.95)"
+    )
+    group.add_argument("--force", action="store_true", help="write results even if the fit failed its checks")
+    if fits:
+        group.add_argument("--report", metavar="HTML", help="write a self-contained report")
+        group.add_argument("--save", metavar="MODEL", help="save the fitted model")
+        group.add_argument("--seed", type=int, metavar="N", help="make the run repeatable")
+        group.add_argument("--draws", type=int, default=4000, metavar="N", help="posterior draws (4000)")
+    group = parser.add_argument_group("ambiguous files")
+    group.add_argument("--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or Windows-1252")
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook")
+    group.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark")
+    group.add_argument(
+        "--case",
+        choices=["check", "merge", "keep"],
+        default="check",
+        help="labels that differ only in letter case",
+    )
+    group.add_argument(
+        "--totals", choices=["check", "drop", "keep"], default="check", help="rows that may be totals"
+    )
+
+
+def _priors(parser: Any, kinds: bool) -> None:
+    parser.add_argument("--method", choices=["nuts", "empirical-bayes"], default="nuts")
+    parser.add_argument("--concentration", type=float, metavar="C", help="fix it; inf is complete pooling")
+    parser.add_argument(
+        "--pseudocounts", type=float, nargs="+", metavar="N", help="a fixed prior, with no pooling"
+    )
+    if kinds:
+        parser.add_argument("--kind", **_COLUMN, help="each group's known kind")
+        parser.add_argument("--kinds", default="1", metavar="N", help="the most kinds to find, or learn")
+        parser.add_argument("--ignore", **_COLUMNS, default=[], help="columns to leave out")
+
+
+def _rates(commands: Any) -> None:
+    parser = _command(
+        commands, "rates", "Rates per group, with small groups borrowing strength.", _RATES_EXAMPLE
+    )
+    parser.add_argument(
+        "--group", **_COLUMNS, required=True, help="labels; several columns nest, outermost first"
+    )
+    parser.add_argument(
+        "--successes", **_COLUMN, required=True, help="counts or, without --trials, each trial's outcome"
+    )
+    parser.add_argument("--trials", **_COLUMN, help="the denominators")
+    parser.add_argument(
+        "--success-value", metavar="VALUE", help="the outcome that counts, unless it is yes, true or 1"
+    )
+    parser.add_argument("--covariates", **_COLUMNS, help="attributes of whole groups")
+    parser.add_argument("--expected", **_COLUMN, help="counts of events that a risk model expects")
+    parser.add_argument("--by", **_COLUMN, help="list this outer tier")
+    parser.add_argument(
+        "--outliers", type=float, nargs="?", const=0.05, metavar="FDR", help="flag unusual groups (0.05)"
+    )
+    _priors(parser, kinds=False)
+    _files(parser)
+
+
+def _counts(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "counts",
+        "Each group's distribution over levels.",
+        "hbstan counts example:marbles --group bag",
+    )
+    parser.add_argument(
+        "--group", **_COLUMNS, required=True, help="labels; in wide form, the other columns are levels"
+    )
+    parser.add_argument("--level", **_COLUMN, help="for long form")
+    parser.add_argument("--count", **_COLUMN, help="for long form, unless each row is one observation")
+    parser.add_argument(
+        "--means", action="store_true", help="give groups x levels of means, without intervals"
+    )
+    _priors(parser, kinds=True)
+    _files(parser)
+
+
+def _objects(commands: Any) -> None:
+    example = (
+        "hbstan objects example:shape_bias --group category --levels shape=1..10 texture=1..10 colour=1..10"
+    )
+    parser = _command(commands, "objects", "Which features are alike within categories.", example)
+    parser.add_argument("--group", **_COLUMN, help="categories; without it, they are discovered")
+    parser.add_argument("--features", **_COLUMNS, help="by default, all the other columns")
+    parser.add_argument(
+        "--levels",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN=VALUES",
+        help="as in size=small,large or shape=1..10",
+    )
+    parser.add_argument(
+        "--partition", action="store_true", help="list the kinds, or the discovered categories"
+    )
+    _priors(parser, kinds=True)
+    _files(parser)
+
+
+def _classify(commands: Any) -> None:
+    example = "hbstan classify example:house_votes --target party --model naive-bayes --save votes.hbstan"
+    parser = _command(commands, "classify", "Fit a classifier, and cross-validate it.", example)
+    parser.add_argument("--target", **_COLUMNS, required=True, help="the classes, or a 0/1 column per label")
+    parser.add_argument(
+        "--model", choices=["naive-bayes", "tabular", "softmax", "neural"], default="naive-bayes"
+    )
+    parser.add_argument("--features", **_COLUMNS, help="by default, all the other columns")
+    parser.add_argument("--ignore", **_COLUMNS, default=[], help="columns to leave out, such as identifiers")
+    parser.add_argument("--categorical", **_COLUMNS, default=[], help="numbers that are labels")
+    parser.add_argument("--weight", **_COLUMN, help="how many rows each stands for")
+    parser.add_argument(
+        "--hidden", type=int, default=16, metavar="N", help="hidden units of the neural model (16)"
+    )
+    parser.add_argument(
+        "--folds", type=int, default=5, metavar="N", help="0 uses the model's own held-out estimate (5)"
+    )
+    _files(parser)
+
+
+def _regress(commands: Any) -> None:
+    example = (
+        "hbstan regress example:flux_simulated --response log_flux --features log_depth --group biome station"
+    )
+    parser = _command(commands, "regress", "Intercepts and slopes that vary over nested groups.", example)
+    parser.add_argument("--response", **_COLUMN, required=True)
+    parser.add_argument(
+        "--group", **_COLUMNS, required=True, help="labels; several columns nest, outermost first"
+    )
+    parser.add_argument("--features", **_COLUMNS, default=[])
+    parser.add_argument(
+        "--varying",
+        **_COLUMNS | {"nargs": "*"},
+        help="features whose slopes vary; by default, every numeric one",
+    )
+    parser.add_argument("--categorical", **_COLUMNS, default=[], help="numbers that are labels")
+    parser.add_argument(
+        "--sign", nargs=1, default=[], metavar="COLUMN=+|-", help="the overall slope's known sign"
+    )
+    parser.add_argument("--by", **_COLUMN, help="list this tier's lines instead of the population's")
+    _files(parser)
+
+
+def _ngram(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "ngram",
+        "A language model of text with one sequence per line.",
+        "hbstan ngram train.txt --order 3 --test held_out.txt",
+    )
+    parser.add_argument("--order", type=int, default=3, metavar="N")
+    parser.add_argument("--characters", action="store_true", help="tokens are characters, not words")
+    parser.add_argument("--min-count", type=int, default=1, metavar="N", help="rarer tokens are unknown")
+    parser.add_argument("--discount", type=float, metavar="D", help="fix it; 0 is the hierarchical Dirichlet")
+    parser.add_argument("--test", metavar="FILE", help="report the perplexity on this text")
+    _files(parser)
+
+
+def _predict(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "predict",
+        "Apply a saved model to a file.",
+        "hbstan predict votes.hbstan example:house_votes --costs costs.csv",
+    )
+    parser.add_argument("saved_model", metavar="MODEL")
+    parser.add_argument("--costs", metavar="FILE", help="a row per action, then a column per true class")
+    parser.add_argument(
+        "--keep", **_COLUMNS, default=[], help="columns to copy to the results, such as identifiers"
+    )
+    parser.add_argument("--allow-new", action="store_true", help="predict for groups that had no data")
+    parser.add_argument(
+        "--exemplar", metavar="FILE", help="objects of a new category, for which the rows are candidates"
+    )
+    parser.add_argument("--characters", action="store_true", help="a language model's tokens are characters")
+    _files(parser, fits=False)
+
+
+def _report(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "report",
+        "Write a saved model's HTML report.",
+        "hbstan report votes.hbstan --output votes.html",
+    )
+    parser.add_argument("saved_model", metavar="MODEL")
+    parser.add_argument("--output", "-o", metavar="HTML", help="by default, MODEL with .html added")
+
+
+def _setup(commands: Any) -> None:
+    _command(commands, "setup", "Install CmdStan if need be, and build every program now.", "hbstan setup")

@@ -1,0 +1,174 @@
+"""`hbstan predict`: apply any saved model to a file."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pandas as pd
+
+import hbstan as hb
+from hbstan.cli.fit import roles_of
+from hbstan.cli.session import Session
+from hbstan.errors import OptionError
+from hbstan.files.reader import Reader, Role, gathered
+from hbstan.tables import bins, frames, labels
+
+Tables = Iterator[pd.DataFrame]
+
+
+def predict(session: Session) -> int:
+    model = hb.load(session.args.saved_model)
+    apply = _BY_MODEL.get(type(model).__name__, _classes)
+    if session.args.costs and apply is not _classes:
+        raise OptionError(f"--costs needs a classifier, not a {type(model).__name__}.")
+    return session.deliver(model, apply(session, model))
+
+
+def _by_row(
+    session: Session,
+    reader: Reader,
+    roles: dict[Any, Role],
+    known: dict[Any, Any],
+    apply: Callable[[Any], Any],
+) -> Tables:
+    """A result per row, under the columns that --keep names or else its line number."""
+    keep = session.args.keep
+    for chunk in reader.chunks(roles_of(label=keep) | roles, known):
+        table = apply(chunk)
+        yield table.set_axis(pd.MultiIndex.from_frame(chunk[keep])) if keep else table
+
+
+def _feature_roles(model: Any) -> tuple[dict[Any, Role], dict[Any, pd.Index]]:
+    """How to read each feature, and its known levels."""
+    if hasattr(model, "encoding_"):
+        numeric, levels = model.encoding_.numeric, model.encoding_.levels
+    else:
+        numeric, levels = [], dict(zip(model.features_, model._levels()))
+    numeric = [
+        *numeric,
+        *(name for name, each in levels.items() if bins.is_binned(each) or frames.is_number_column(each)),
+    ]
+    return roles_of(category=list(levels), measure=numeric), levels
+
+
+def _classes(session: Session, model: Any) -> Tables:
+    costs = None
+    if session.args.costs:
+        reader = session.reader(model.classes_.tolist(), session.args.costs)
+        action, classes = reader.sheet.names[0], model.classes_.tolist()
+        costs = gathered(reader.chunks(roles_of(label=action, measure=classes))).set_index(action)
+
+    def apply(chunk: pd.DataFrame) -> pd.DataFrame:
+        chance = pd.DataFrame(model.predict_proba(chunk[model.features_]), chunk.index, model.classes_)
+        table = chance.set_axis([f"p[{name}]" for name in model.classes_], axis=1)
+        if getattr(model, "many_labels_", False):
+            return table if costs is None else model.decide(chunk, costs)
+        table.insert(0, "prediction", model.classes_[chance.to_numpy().argmax(axis=1)])
+        return table if costs is None else pd.concat([hb.decide(chance, costs), table], axis=1)
+
+    return _by_row(session, session.reader(model.features_), *_feature_roles(model), apply)
+
+
+def _density(session: Session, model: Any) -> Tables:
+    def apply(chunk: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame({"log_probability": model.score_samples(chunk[model.features_])}, chunk.index)
+
+    return _by_row(session, session.reader(model.features_), *_feature_roles(model), apply)
+
+
+def _tier_labels(groups: pd.Index) -> dict[Any, Any]:
+    return {name: groups.unique(level) for level, name in enumerate(groups.names)}
+
+
+def _rates(session: Session, model: Any) -> Tables:
+    args, columns = session.args, model.groups_.columns
+    reader = session.reader(columns.group)
+    optional = roles_of(
+        feature=columns.covariates, number=[columns.expected, columns.expected and columns.trials]
+    )
+    roles = roles_of(label=columns.group) | {
+        name: role for name, role in optional.items() if reader.has(name)
+    }
+
+    def apply(chunk: pd.DataFrame) -> pd.DataFrame:
+        return model.summary(chunk, interval=args.interval, allow_new=args.allow_new)
+
+    return _by_row(session, reader, roles, _tier_labels(model.groups_.table.index), apply)
+
+
+def _counts(session: Session, model: Any) -> Tables:
+    """Known groups' distributions or, if the file has counts, those of new groups with these counts."""
+    columns, levels = model.columns_, model._levels()[0].tolist()
+    group = list(model._groups().names)
+    reader = session.reader([*group, *levels])
+    if columns["level"] is not None and reader.has(columns["level"]):
+        roles = roles_of(label=[*group, columns["level"]], count=columns["count"])
+        yield model.predict_new(gathered(reader.chunks(roles, {columns["level"]: levels})))
+    elif any(map(reader.has, levels)):
+        named = [name for name in group if reader.has(name)]
+        frame = gathered(reader.chunks(roles_of(label=named, count=levels)))
+        yield model.predict_new(frame.set_index(named) if named else frame)
+    else:
+        yield from _by_row(
+            session,
+            reader,
+            roles_of(label=group),
+            _tier_labels(model._groups()),
+            lambda chunk: model.predict_proba(chunk, allow_new=session.args.allow_new),
+        )
+
+
+def _objects(session: Session, model: Any) -> Tables:
+    """The rows are candidates: for the category that each names, or for the exemplar's."""
+    features, group = model._features(), list(model._groups().names)
+    known = dict(zip(features, model._levels()))
+
+    def rows(path: str | None, extra: list[Any]) -> pd.DataFrame:
+        reader = session.reader(features, path)
+        return gathered(
+            reader.chunks(
+                roles_of(label=extra, category=[name for name in features if reader.has(name)]), known
+            )
+        )
+
+    if session.args.exemplar:
+        yield model.choose(rows(None, []), exemplar=rows(session.args.exemplar, [])).to_frame()
+        return
+    candidates = rows(None, group)
+    codes, groups = labels.encode(candidates, group)
+    yield (
+        pd.concat([model.choose(candidates[codes == code], group=label) for code, label in enumerate(groups)])
+        .sort_index()
+        .to_frame()
+    )
+
+
+def _lines(session: Session, model: Any) -> Tables:
+    args, group = session.args, model.columns_["group"]
+    roles, known = _feature_roles(model)
+    reader = session.reader([*group, *roles])
+    roles |= roles_of(label=[name for name in group if reader.has(name) or not args.allow_new])
+    return _by_row(
+        session,
+        reader,
+        roles,
+        known | _tier_labels(model.groups_),
+        lambda chunk: model.predict_interval(chunk, interval=args.interval, allow_new=args.allow_new),
+    )
+
+
+def _sequences(session: Session, model: Any) -> Tables:
+    characters = session.args.characters or all(len(str(token)) == 1 for token in model.vocabulary_[2:])
+    sequences = session.sequences(session.args.file, characters)
+    yield pd.DataFrame(
+        {"tokens": sequences.map(len), "log_probability": model.log_probability(sequences).to_numpy()}
+    )
+
+
+_BY_MODEL: dict[str, Callable[[Session, Any], Tables]] = {
+    "HierarchicalBeta": _rates,
+    "DirichletMultinomial": _counts,
+    "Overhypothesis": _objects,
+    "ProductOfCategoricals": _density,
+    "NestedRegression": _lines,
+    "NGramModel": _sequences,
+}

@@ -1,0 +1,1 @@
+"""Read the files that people really have, and write results."""

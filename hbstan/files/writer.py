@@ -1,0 +1,78 @@
+"""Write result tables as aligned text, CSV or JSON."""
+
+import itertools
+import unicodedata
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from hbstan.tables.display import displayed
+
+MOST_PRINTED_ROWS = 1000
+_FORMULA = r"\s*[=+\-@]|[\t\r]"
+_NUMBER = r"[+-]?\d+(\.\d*)?"
+
+
+def write_tables(tables: Iterable[pd.DataFrame], stream: TextIO, form: str) -> None:
+    """Successive pieces of one table, as "table", "csv", "tsv" or "json"."""
+    if form == "table":
+        return _write_text(tables, stream)
+    stream.write("[" * (form == "json"))
+    for number, table in enumerate(map(_flat, tables)):
+        if form == "json":
+            records = table.to_json(
+                orient="records", double_precision=15, date_format="iso", default_handler=str
+            )
+            stream.write("," * (number > 0) + records[1:-1])
+        else:
+            table = table.apply(_inert).set_axis(_inert(table.columns.to_series()), axis=1)
+            table.to_csv(
+                stream,
+                sep="\t" if form == "tsv" else ",",
+                index=False,
+                header=not number,
+                lineterminator="\n",
+                float_format="%.10g",
+            )
+    stream.write("]\n" * (form == "json"))
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    """With the index as columns. A label column that shares a result's name gains a suffix."""
+    names = [f"{name}_label" if name in table.columns else name or "row" for name in table.index.names]
+    return table.rename_axis(names).reset_index()
+
+
+def _inert(values: pd.Series) -> Any:
+    """A leading apostrophe stops a spreadsheet from running a label as a formula."""
+    if values.dtype.kind in "biufM":
+        return values
+    texts = values.astype(str)
+    return texts.mask(
+        texts.str.match(_FORMULA, na=False) & ~texts.str.fullmatch(_NUMBER, na=False), "'" + texts
+    )
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _write_text(tables: Iterable[pd.DataFrame], stream: TextIO) -> None:
+    pieces = iter(tables)
+    table = next(pieces)
+    hidden = sum(map(len, itertools.chain([table], pieces))) - min(len(table), MOST_PRINTED_ROWS)
+    shown = displayed(table.iloc[:MOST_PRINTED_ROWS])
+    rows = [list(shown.columns), *shown.to_numpy().tolist()]
+    widths = np.array([list(map(_width, row)) for row in rows])
+    for row, gaps in zip(rows, widths.max(axis=0) - widths):
+        cells = (
+            cell + " " * gap if column < table.index.nlevels else " " * gap + cell
+            for column, (cell, gap) in enumerate(zip(row, gaps))
+        )
+        stream.write("  ".join(cells).rstrip() + "\n")
+    if hidden:
+        stream.write(f"... and {hidden:,} more rows. Use --output or --format csv for them all.\n")
