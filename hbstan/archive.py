@@ -9,7 +9,7 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -65,15 +65,7 @@ def read(path: PathLike, import_class: Callable[[str], Any]) -> Any:
         raise
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        ValueError,
-        TypeError,
-        RuntimeError,
-    ) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, RuntimeError) as error:
         raise FormatError(f"{path} is not an hbstan model, or is damaged or cut short ({error}).") from error
 
 
@@ -100,7 +92,7 @@ def _parts(value: Any) -> tuple[str, Any]:
         if dataclasses.is_dataclass(value):
             state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         else:
-            state = value._state()
+            state = cast(Any, value)._state()
         return "object", [type(value).__name__, state]
     match value:
         case dict():
@@ -147,9 +139,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     ),
     "index": lambda values, dtype, name: pd.Index(values, dtype=dtype, name=name, tupleize_cols=False),
     "series": lambda values, index: pd.Series(values, index),
-    "frame": lambda values, index, names: pd.DataFrame(dict(enumerate(values)), index).set_axis(
-        names, axis=1
-    ),
+    "frame": lambda values, index, names: pd.DataFrame(dict(enumerate(values)), index).set_axis(names, axis=1),
     "interval": pd.Interval,
     "period": pd.Period,
 }
@@ -157,9 +147,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 
 def _decode(value: Any, archive: zipfile.ZipFile, import_class: Callable[[str], Any]) -> Any:
     if isinstance(value, list):
-        return [
-            _decode(each, archive, import_class) if isinstance(each, list | dict) else each for each in value
-        ]
+        return [_decode(each, archive, import_class) if isinstance(each, list | dict) else each for each in value]
     if not isinstance(value, dict):
         return value
     ((tag, parts),) = value.items()

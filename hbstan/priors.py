@@ -19,9 +19,7 @@ class Prior:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            check_between(
-                f"{type(self).__name__}'s {name}", value, -math.inf if name in self._unrestricted else 0
-            )
+            check_between(f"{type(self).__name__}'s {name}", value, -math.inf if name in self._unrestricted else 0)
 
     def __repr__(self) -> str:
         values = (getattr(self, field.name) for field in fields(self))
@@ -57,9 +55,7 @@ class Gamma(PositivePrior):
         return 1, [self.shape, self.rate]
 
     def log_density(self, log_x: Array) -> Array:
-        return (
-            self.shape * (log_x + math.log(self.rate)) - self.rate * np.exp(log_x) - math.lgamma(self.shape)
-        )
+        return self.shape * (log_x + math.log(self.rate)) - self.rate * np.exp(log_x) - math.lgamma(self.shape)
 
     def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         return log_gamma_draws(np.full(size, float(self.shape)), rng) - math.log(self.rate)

@@ -31,6 +31,9 @@ data {
   vector<lower=0>[U * C] effect_information;
   matrix[U * C, D * C] effect_slope;
   array[U * C] int<lower=2, upper=B + 1> effect_scale;
+  int<lower=0> R; // directions in which blocks offset each other, and so vary more than each does alone
+  matrix[U * C, R] loose;
+  vector[R] looseness;
   vector[U * C * C] effect_axes_value;
   array[U * C * C] int<lower=1> effect_axes_column;
   array[U * C + 1] int<lower=1> effect_axes_start;
@@ -77,8 +80,12 @@ model {
 
   if (B > 0) {
     vector[U * C] given = effect_information + prior_precision[effect_scale];
+    vector[U * C] noise = z[S + P + 1 : S + P + U * C];
+    if (R > 0) {
+      noise += loose * (looseness .* (noise' * loose)');
+    }
     vector[U * C] place = (effect_mode + effect_slope * (position - mode)) .* effect_precision ./ given
-                          + z[S + P + 1 : S + P + U * C] ./ sqrt(given);
+                          + noise ./ sqrt(given);
     vector[U * C] turned = csr_matrix_times_vector(U * C, U * C, effect_axes_value, effect_axes_column,
                                                    effect_axes_start, place);
     matrix[U, C] effect;

@@ -63,12 +63,7 @@ def loo_totals(log_likelihood: Array) -> pd.DataFrame:
 
 
 def loo_row(elpd: Array, reliable: Array) -> pd.DataFrame:
-    columns = {
-        "groups": len(elpd),
-        "elpd": elpd.sum(),
-        "elpd per group": elpd.mean(),
-        "unreliable": (~reliable).sum(),
-    }
+    columns = {"groups": len(elpd), "elpd": elpd.sum(), "elpd per group": elpd.mean(), "unreliable": (~reliable).sum()}
     return pd.DataFrame([columns], ["left out in turn"])
 
 
@@ -83,6 +78,4 @@ def check_residuals(products: Array, coef: Array, sigma: Array, seed: int) -> pd
         noise = np.sqrt(squares / size)
         return {"noise of the noisiest group": noise.max(axis=0), "sd of groups' noise": noise.std(axis=0)}
 
-    return predictive_table(
-        statistics(squares), statistics(np.random.default_rng(seed).chisquare(size, squares.shape))
-    )
+    return predictive_table(statistics(squares), statistics(np.random.default_rng(seed).chisquare(size, squares.shape)))

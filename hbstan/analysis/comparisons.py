@@ -21,15 +21,13 @@ def exceedance(rates: GroupRates, threshold: float) -> pd.DataFrame:
     above = np.empty(len(units))
     for block in blocks(len(units), units.n_draws):
         a, b = mixtures.shapes(*units.components(block))
-        above[block] = mixtures.beta_cdf(
-            b, a, -logit((threshold / units.adjustment[block, None]).clip(max=1))
-        ).mean(axis=1)
+        above[block] = mixtures.beta_cdf(b, a, -logit((threshold / units.adjustment[block, None]).clip(max=1))).mean(
+            axis=1
+        )
     return pd.DataFrame({"probability": above[position]}, rates.labels)
 
 
-def contrast(
-    draws: Array, relative: bool, equivalence: float, interval: float, labels: pd.Index
-) -> pd.DataFrame:
+def contrast(draws: Array, relative: bool, equivalence: float, interval: float, labels: pd.Index) -> pd.DataFrame:
     """Each column of draws against the last: their difference, or their ratio less one."""
     if equivalence != 0:
         check_between("equivalence", equivalence)
@@ -39,12 +37,7 @@ def contrast(
     median, lower, upper = np.quantile(change, [0.5, *tails(interval)], axis=0)
     # A lift has no finite mean when the baseline can be near zero.
     columns = {} if relative else {"mean": change.mean(axis=0)}
-    columns |= {
-        "median": median,
-        "lower": lower,
-        "upper": upper,
-        "p_lower": (change < -equivalence).mean(axis=0),
-    }
+    columns |= {"median": median, "lower": lower, "upper": upper, "p_lower": (change < -equivalence).mean(axis=0)}
     columns |= {"p_equivalent": (np.abs(change) <= equivalence).mean(axis=0)}
     return pd.DataFrame(columns | {"p_higher": (change > equivalence).mean(axis=0)}, labels)
 
@@ -74,9 +67,7 @@ def best(rates: GroupRates, higher_is_better: Any, seed: int) -> pd.DataFrame:
     return pd.DataFrame({"probability": wins / size, "expected_loss": loss / size}, rates.labels)
 
 
-def _merits(
-    rates: GroupRates, higher_is_better: Any, size: int, seed: int
-) -> Iterator[tuple[slice, Array, Array]]:
+def _merits(rates: GroupRates, higher_is_better: Any, size: int, seed: int) -> Iterator[tuple[slice, Array, Array]]:
     """Blocks of joint draws: a score by which higher is better, and the rates' logits."""
     if not isinstance(higher_is_better, bool | np.bool_):
         raise OptionError(f"higher_is_better must be True or False, not {higher_is_better!r}.")

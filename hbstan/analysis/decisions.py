@@ -35,9 +35,7 @@ def decide(probabilities: Any, costs: Any, *, all_actions: bool = False) -> pd.D
     off = np.abs(chances.sum(axis=1) - 1) > 0.011
     if off.any():
         frames.refuse(
-            pd.Series(chances.sum(axis=1), table.index, name="(sum)"),
-            off,
-            "is not 1. Give every class's probability.",
+            pd.Series(chances.sum(axis=1), table.index, name="(sum)"), off, "is not 1. Give every class's probability."
         )
     if not isinstance(costs, dict | pd.DataFrame):
         raise DataError("costs needs labels: a DataFrame with a row per action and a column per true class.")

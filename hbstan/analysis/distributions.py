@@ -33,18 +33,14 @@ class Distributions:
     @staticmethod
     def of_one_kind(layout: Layout, counts: sparse.csr_array, values: Hyperparameters) -> "Distributions":
         assignment = np.zeros((1, counts.shape[0]), dtype=np.intp)
-        return Distributions(
-            layout, counts, values.taken((slice(None), None)), np.ones((len(values), 1)), assignment
-        )
+        return Distributions(layout, counts, values.taken((slice(None), None)), np.ones((len(values), 1)), assignment)
 
     def __len__(self) -> int:
         return self.counts.shape[0]
 
     def taken(self, rows: Array | slice) -> "Distributions":
         return replace(
-            self,
-            counts=self.counts[rows],
-            assignment=None if self.assignment is None else self.assignment[:, rows],
+            self, counts=self.counts[rows], assignment=None if self.assignment is None else self.assignment[:, rows]
         )
 
     def new(self, counts: sparse.csr_array) -> "Distributions":
@@ -53,19 +49,14 @@ class Distributions:
     def table(self, table: int) -> "Distributions":
         span = self.layout.span(table)
         values = Hyperparameters(self.values.log_base[..., span], self.values.log_concentration[..., [table]])
-        return replace(
-            self, layout=Layout(self.layout.sizes[[table]]), counts=self.counts[:, span], values=values
-        )
+        return replace(self, layout=Layout(self.layout.sizes[[table]]), counts=self.counts[:, span], values=values)
 
     def thinned(self, most: float) -> "Distributions":
         most = max(int(most), 50)
         draws = evenly(len(self.values), most)
         if self.assignment is not None and len(self.assignment) > 1:
             return replace(
-                self,
-                values=self.values.taken(draws),
-                weight=self.weight[draws],
-                assignment=self.assignment[draws],
+                self, values=self.values.taken(draws), weight=self.weight[draws], assignment=self.assignment[draws]
             )
         values = self.values.thinned(most) if self.weight.shape[1] == 1 else self.values.taken(draws)
         return replace(
@@ -101,16 +92,14 @@ class Distributions:
             membership, counts = part.membership(), part.counts.toarray()
             for table, total in enumerate((self.layout.sum(counts).T - held_out).clip(0)):
                 span, size = self.layout.span(table), concentration[:, table] + total[:, None]
-                pooled = (membership * mixtures.pooling(concentration[:, table], total[:, None])) @ base[
-                    :, span
-                ]
+                pooled = (membership * mixtures.pooling(concentration[:, table], total[:, None])) @ base[:, span]
                 result[block, span] = pooled + (counts[:, span] - held_out).clip(0) * (membership / size).sum(
                     axis=1, keepdims=True
                 )
         return result
 
     def estimates(self, estimate: str) -> Array:
-        """(groups, levels): "posterior" means, "map" modes or "ml" shares. A group with nothing gets the pooled shares."""
+        """(groups, levels): "posterior" means, "map" modes or "ml" shares. An empty group gets the pooled shares."""
         if estimate == "posterior":
             return self.thinned(1e7 / len(self)).means()
         counts, table = self.counts.toarray(), self.layout.table
@@ -156,16 +145,12 @@ class Distributions:
         counts = self.counts.toarray()
         count, total = counts.ravel(), self.layout.sum(counts)[:, self.layout.table].ravel()
         row, level = np.divmod(np.arange(count.size), self.layout.levels)
-        first, position = distinct(
-            level, count, total, self.assignment[0, row] if len(self.assignment) == 1 else row
-        )
+        first, position = distinct(level, count, total, self.assignment[0, row] if len(self.assignment) == 1 else row)
         fewer = self.thinned(3e7 / len(first))
 
         def components(block: slice) -> tuple[Array, Array]:
             cells = first[block]
-            return mixtures.updated(
-                *fewer._own(row[cells], level[cells]), count[cells, None], total[cells, None]
-            )
+            return mixtures.updated(*fewer._own(row[cells], level[cells]), count[cells, None], total[cells, None])
 
         table = mixtures.summarise(components, len(first), len(fewer.values), interval).iloc[position]
         table.insert(0, "raw", np.divide(count, total, out=np.full(len(count), np.nan), where=total > 0))
@@ -179,10 +164,7 @@ class Distributions:
         else:
             slot = self.assignment[draws % len(self.assignment), 0]
         values = self.values.taken((draws, slot))
-        shapes = (
-            values.base * values.concentration.clip(max=1e14)[:, self.layout.table]
-            + self.counts[[0]].toarray()
-        )
+        shapes = values.base * values.concentration.clip(max=1e14)[:, self.layout.table] + self.counts[[0]].toarray()
         return np.exp(self.layout.log_normalised(log_gamma_draws(shapes, rng)))
 
     def check(self, seed: int) -> pd.DataFrame:
@@ -207,10 +189,7 @@ class Distributions:
             values = self.values.taken((draw, part.assignment[draw % len(part.assignment)]))
             shapes = values.base * values.concentration.clip(max=1e14)[:, layout.table]
             shares = np.exp(layout.log_normalised(log_gamma_draws(shapes, rng)))
-            drawn = [
-                rng.multinomial(totals[:, table], shares[:, layout.span(table)])
-                for table in range(layout.tables)
-            ]
+            drawn = [rng.multinomial(totals[:, table], shares[:, layout.span(table)]) for table in range(layout.tables)]
             replicates.append(statistics(np.hstack(drawn)))
         return checks.predictive_table(
             statistics(counts), {name: values.to_numpy() for name, values in pd.DataFrame(replicates).items()}

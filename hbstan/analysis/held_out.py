@@ -39,15 +39,9 @@ class HeldOut:
         )
         some = size > 0
         reliability = pd.DataFrame(
-            {
-                "predicted": predicted[some] / size[some],
-                "observed": observed[some] / size[some],
-                "count": size[some],
-            }
+            {"predicted": predicted[some] / size[some], "observed": observed[some] / size[some], "count": size[some]}
         )
-        return HeldOut(
-            pd.DataFrame([scores], [method]), reliability, pd.DataFrame(confusion, classes, classes)
-        )
+        return HeldOut(pd.DataFrame([scores], [method]), reliability, pd.DataFrame(confusion, classes, classes))
 
     @staticmethod
     def of_labels(probability: Array, counts: Array, total: Array, method: str) -> "HeldOut":
@@ -70,6 +64,4 @@ def learn_temperature(log_prior: Array, log_likelihood: Array, label: Array, wei
         return float(weight @ (tempered[rows, label] - expected)) + log_temperature / sd**2
 
     low, high = -2.0, 8.0
-    return float(
-        np.exp(low if slope(low) > 0 else high if slope(high) < 0 else brentq(slope, low, high, xtol=1e-9))
-    )
+    return float(np.exp(low if slope(low) > 0 else high if slope(high) < 0 else brentq(slope, low, high, xtol=1e-9)))

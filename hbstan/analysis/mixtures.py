@@ -101,9 +101,7 @@ def _cells(mean: Array, variance: Array, size: Array, side: int) -> tuple[Array,
     kept = np.argsort(size, kind="stable")[evenly(draws, draws - draws % side**2)]
     mean, variance = (values[:, kept].reshape(len(values), side, -1) for values in (mean, variance))
     order = np.argsort(mean, axis=2)
-    mean, variance = (
-        np.take_along_axis(v, order, 2).reshape(len(v), side * side, -1) for v in (mean, variance)
-    )
+    mean, variance = (np.take_along_axis(v, order, 2).reshape(len(v), side * side, -1) for v in (mean, variance))
     return matched(mean.mean(axis=2), variance.mean(axis=2) + mean.var(axis=2))
 
 

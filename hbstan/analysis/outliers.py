@@ -58,11 +58,7 @@ def _predict(rates: GroupRates, leave_out: bool, with_tails: bool) -> Array:
             share, a, b = _merged_prior(rates, block, weight, bands)
             successes, trials = rates.successes[block, None], rates.trials[block, None]
             low = successes < trials * result[block, 2:3]
-            count, a, b = (
-                np.where(low, trials - successes, successes),
-                np.where(low, b, a),
-                np.where(low, a, b),
-            )
+            count, a, b = (np.where(low, trials - successes, successes), np.where(low, b, a), np.where(low, a, b))
             tail = (share * upper_tail(count, trials, a, b)).sum(axis=1)
             other_tail = 1 - tail + np.exp(result[block, 0])
             result[block, 3] = np.minimum(2 * np.minimum(tail, other_tail), 1)
@@ -83,10 +79,7 @@ def leave_one_out(
     reliable = result[:, 1] >= checks.TRUSTED_SHARE
     doubtful = np.argsort(result[:, 0]) if plug_in else np.argsort(result[:, 1])[: (~reliable).sum()]
     for unit in doubtful[:max_refits]:
-        result[unit], reliable[unit] = (
-            _predict(refit(int(np.argmax(position == unit))), False, with_tails)[0],
-            True,
-        )
+        result[unit], reliable[unit] = (_predict(refit(int(np.argmax(position == unit))), False, with_tails)[0], True)
     table = count_columns(rates.successes, rates.trials, rates.labels)
     table["predicted"], table["elpd"] = result[position, 2], result[position, 0]
     if with_tails:

@@ -15,9 +15,7 @@ def together(assignment: Array) -> Array:
     """The probability that each pair of items shares a label."""
     draws, items = assignment.shape
     if items > MOST_PAIRED:
-        raise DataError(
-            f"A matrix of {items:,} by {items:,} is past the limit of {MOST_PAIRED:,}. Name fewer groups."
-        )
+        raise DataError(f"A matrix of {items:,} by {items:,} is past the limit of {MOST_PAIRED:,}. Name fewer groups.")
     slots, shared = int(assignment.max()) + 1, np.zeros((items, items), dtype=np.float32)
     for block in blocks(draws, items * slots, 2**23):
         indicator = np.eye(slots, dtype=np.float32)[assignment[block].T].reshape(items, -1)
@@ -53,18 +51,11 @@ def part_counts(assignment: Array) -> Array:
 
 
 def count_probabilities(assignment: Array, noun: str) -> pd.Series:
-    return (
-        pd.Series(part_counts(assignment), name=noun)
-        .value_counts(normalize=True)
-        .sort_index()
-        .rename("probability")
-    )
+    return pd.Series(part_counts(assignment), name=noun).value_counts(normalize=True).sort_index().rename("probability")
 
 
 def most_probable(assignment: Array, labels: pd.Index, most: int) -> pd.DataFrame:
     """The commonest partitions, a row each, with every item's part."""
     partitions, counts = np.unique(canonical(assignment), axis=0, return_counts=True)
     order = np.argsort(-counts, kind="stable")[:most]
-    return pd.DataFrame(
-        partitions[order] + 1, pd.Index(counts[order] / len(assignment), name="probability"), labels
-    )
+    return pd.DataFrame(partitions[order] + 1, pd.Index(counts[order] / len(assignment), name="probability"), labels)

@@ -45,17 +45,13 @@ class GroupRates:
 
     def at(self, draws: Array) -> "GroupRates":
         return replace(
-            self,
-            logits=self.logits[draws],
-            coef=self.coef[draws],
-            log_concentration=self.log_concentration[draws],
+            self, logits=self.logits[draws], coef=self.coef[draws], log_concentration=self.log_concentration[draws]
         )
 
     def thinned(self, most: int) -> "GroupRates":
         order = np.argsort(self.log_concentration, kind="stable")
         logits, coef, kept = (
-            thinned(each, order, most, not self.coef.size)
-            for each in (self.logits, self.coef, self.log_concentration)
+            thinned(each, order, most, not self.coef.size) for each in (self.logits, self.coef, self.log_concentration)
         )
         return replace(self, logits=logits, coef=coef, log_concentration=kept)
 
@@ -93,8 +89,7 @@ class GroupRates:
         sizes, size_of = np.unique(units.trials, return_inverse=True)
         concentration = self.concentration
         pooling = [
-            mixtures.pooling(concentration, sizes[b, None]).mean(axis=1)
-            for b in blocks(len(sizes), self.n_draws)
+            mixtures.pooling(concentration, sizes[b, None]).mean(axis=1) for b in blocks(len(sizes), self.n_draws)
         ]
         table["pooling"] = np.concatenate(pooling)[size_of]
         return table.iloc[position].set_axis(self.labels)

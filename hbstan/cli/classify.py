@@ -45,16 +45,12 @@ def classify(session: Session) -> int:
     )
     model.fit(*data)
     scores = (
-        _cross_validated(model, *data, check_whole("--folds", args.folds, 2))
-        if args.folds
-        else model.held_out_.scores
+        _cross_validated(model, *data, check_whole("--folds", args.folds, 2)) if args.folds else model.held_out_.scores
     )
     return session.deliver(model, [scores.rename_axis("held out by")])
 
 
-def _cross_validated(
-    model: Any, X: pd.DataFrame, y: Any, weight: pd.Series | None, folds: int
-) -> pd.DataFrame:
+def _cross_validated(model: Any, X: pd.DataFrame, y: Any, weight: pd.Series | None, folds: int) -> pd.DataFrame:
     classes, many_labels = pd.Index(model.classes_), isinstance(y, pd.DataFrame)
     truth = y.to_numpy() if many_labels else labels.codes_in(classes, y)[:, None] == np.arange(len(classes))
     sizes = np.ones(len(X)) if weight is None else weight.to_numpy(dtype=float)

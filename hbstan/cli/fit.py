@@ -21,9 +21,7 @@ def roles_of(**columns: Any) -> dict[Any, Any]:
 
 def chosen_features(session: Session, reader: Reader, used: list[Any]) -> list[str]:
     ignored = {reader.position(name) for name in session.args.ignore}
-    names = getattr(session.args, "features", None) or reader.others(
-        [name for name in used if name is not None]
-    )
+    names = getattr(session.args, "features", None) or reader.others([name for name in used if name is not None])
     return [name for name in names if reader.position(name) not in ignored]
 
 
@@ -34,9 +32,7 @@ def feature_roles(session: Session, reader: Reader, features: list[str]) -> dict
 
 def _prior_options(session: Session) -> dict[str, Any]:
     args = session.args
-    pseudocounts = args.pseudocounts and (
-        args.pseudocounts if len(args.pseudocounts) > 1 else args.pseudocounts[0]
-    )
+    pseudocounts = args.pseudocounts and (args.pseudocounts if len(args.pseudocounts) > 1 else args.pseudocounts[0])
     options = {
         "method": args.method.replace("-", "_"),
         "concentration": args.concentration,
@@ -58,9 +54,7 @@ def rates(session: Session) -> int:
     if args.outliers is not None:
         if args.by not in (None, args.group[-1]):
             raise OptionError("--outliers applies to the innermost groups, so it cannot go with --by.")
-        table = table.join(
-            model.outliers(args.outliers)[["p_value", "q_value", "outlier", "direction", "reliable"]]
-        )
+        table = table.join(model.outliers(args.outliers)[["p_value", "q_value", "outlier", "direction", "reliable"]])
     return session.deliver(model, [table])
 
 
@@ -97,8 +91,7 @@ def objects(session: Session) -> int:
     features = chosen_features(session, reader, [args.group, args.kind])
     by_position = {reader.position(name): name for name in features}
     levels = {
-        by_position.get(reader.position(name), name): _levels(text)
-        for name, text in _pairs("--levels", args.levels)
+        by_position.get(reader.position(name), name): _levels(text) for name, text in _pairs("--levels", args.levels)
     }
     chunks = reader.chunks(roles_of(label=[args.group, args.kind], category=features))
     model = hb.Overhypothesis(levels=levels, **_prior_options(session))
@@ -135,8 +128,7 @@ def regress(session: Session) -> int:
         varying=args.varying,
     )
     return session.deliver(
-        model,
-        [model.summary(by=args.by, interval=args.interval) if args.by else model.population(args.interval)],
+        model, [model.summary(by=args.by, interval=args.interval) if args.by else model.population(args.interval)]
     )
 
 
@@ -147,7 +139,5 @@ def ngram(session: Session) -> int:
     )
     table = model.fit(session.sequences(args.file, args.characters)).summary(interval=args.interval)
     if args.test:
-        note(
-            f"Perplexity on {args.test}: {model.perplexity(session.sequences(args.test, args.characters)):.2f}"
-        )
+        note(f"Perplexity on {args.test}: {model.perplexity(session.sequences(args.test, args.characters)):.2f}")
     return session.deliver(model, [table])

@@ -3,34 +3,23 @@
 import argparse
 import importlib
 import os
-import re
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from hbstan.cli.parser import build_parser
+from hbstan.cli.parser import build_parser, for_the_shell
 from hbstan.errors import ConvergenceWarning, HbstanError
 
 _MODULES = {"classify": "classify", "predict": "predict"}
-# Messages are written for Python's arguments; these are their options.
-_OPTIONS = {
-    r"\b(success_value|allow_new|min_count)(=True|=)?": lambda found: "--" + found[1].replace("_", "-"),
-    r"\b(trials|group|kinds?|levels?|count|expected|pseudocounts|exemplar)=(?![\w\"])": r"--\1",
-    r"\bn_draws\b": "--draws",
-    r"\brandom_state\b": "--seed",
-    r"predict_proba\(\)": "--means",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(arguments)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that CmdStan's processes are stopped too
     if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(
-            errors="backslashreplace", **({} if sys.stdout.isatty() else {"encoding": "utf-8"})
-        )
+        sys.stdout.reconfigure(errors="backslashreplace", **({} if sys.stdout.isatty() else {"encoding": "utf-8"}))
     try:
         with ExitStack() as cleanup, warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the command says so itself
@@ -74,18 +63,12 @@ def _message(error: Exception) -> str:
     from hbstan.tables.display import printable
 
     if isinstance(error, HbstanError):
-        message = str(error)
-        for pattern, option in _OPTIONS.items():
-            message = re.sub(rf"(?<!['\w]){pattern}(?!')", option, message)  # type: ignore[call-overload]
+        message = for_the_shell(str(error))
     elif isinstance(error, OSError) and error.filename:
         message = f"Cannot read {error.filename}: {error.strerror}."
     elif isinstance(error, UnicodeError) or str(error).startswith("unknown encoding"):
         message = f"Cannot decode the file ({error}). Name its encoding, as in --encoding windows-1252."
-    elif isinstance(error, EOFError | OSError) or type(error).__module__.split(".")[0] in (
-        "pyarrow",
-        "zlib",
-        "_csv",
-    ):
+    elif isinstance(error, EOFError | OSError) or type(error).__module__.split(".")[0] in ("pyarrow", "zlib", "_csv"):
         message = f"The file is damaged or cut short ({str(error).splitlines()[0][:200]})."
     else:
         message = f"Unexpected {type(error).__name__}: {error}. Set HBSTAN_DEBUG=1 for details, and please report it."

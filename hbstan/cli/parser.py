@@ -1,10 +1,26 @@
 """The command line's arguments. Nothing heavy is imported here, so `--help` is instant."""
 
 import argparse
+import re
 import sys
 from typing import Any, NoReturn
 
 import hbstan
+
+# Messages are written for Python's arguments; these are their options.
+_OPTIONS: dict[str, Any] = {
+    r"\b(success_value|allow_new|min_count)(=True|=)?": lambda found: "--" + found[1].replace("_", "-"),
+    r"\b(trials|group|kinds?|levels?|count|expected|pseudocounts|exemplar)=(?![\w\"])": r"--\1",
+    r"\bn_draws\b": "--draws",
+    r"\brandom_state\b": "--seed",
+    r"predict_proba\(\)": "--means",
+}
+
+
+def for_the_shell(message: str) -> str:
+    for pattern, option in _OPTIONS.items():
+        message = re.sub(rf"(?<!['\w]){pattern}(?!')", option, message)
+    return message
 
 
 class Parser(argparse.ArgumentParser):
@@ -44,13 +60,9 @@ def _files(parser: Any, fits: bool = True) -> None:
         "file", metavar="FILE", help="CSV, TSV, gzip, Excel or Parquet; - for standard input; or example:NAME"
     )
     group = parser.add_argument_group("results")
+    group.add_argument("--output", "-o", metavar="PATH", help="write .csv, .tsv or .json; - is CSV on standard output")
     group.add_argument(
-        "--output", "-o", metavar="PATH", help="write .csv, .tsv or .json; - is CSV on standard output"
-    )
-    group.add_argument(
-        "--format",
-        choices=["table", "csv", "tsv", "json"],
-        help="by default a table, or the output's extension",
+        "--format", choices=["table", "csv", "tsv", "json"], help="by default a table, or the output's extension"
     )
     group.add_argument(
         "--interval", type=float, default=0.95, metavar="P", help="the probability in each interval (0.95)"
@@ -66,22 +78,15 @@ def _files(parser: Any, fits: bool = True) -> None:
     group.add_argument("--sheet", metavar="NAME", help="of a workbook")
     group.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark")
     group.add_argument(
-        "--case",
-        choices=["check", "merge", "keep"],
-        default="check",
-        help="labels that differ only in letter case",
+        "--case", choices=["check", "merge", "keep"], default="check", help="labels that differ only in letter case"
     )
-    group.add_argument(
-        "--totals", choices=["check", "drop", "keep"], default="check", help="rows that may be totals"
-    )
+    group.add_argument("--totals", choices=["check", "drop", "keep"], default="check", help="rows that may be totals")
 
 
 def _priors(parser: Any, kinds: bool) -> None:
     parser.add_argument("--method", choices=["nuts", "empirical-bayes"], default="nuts")
     parser.add_argument("--concentration", type=float, metavar="C", help="fix it; inf is complete pooling")
-    parser.add_argument(
-        "--pseudocounts", type=float, nargs="+", metavar="N", help="a fixed prior, with no pooling"
-    )
+    parser.add_argument("--pseudocounts", type=float, nargs="+", metavar="N", help="a fixed prior, with no pooling")
     if kinds:
         parser.add_argument("--kind", **_COLUMN, help="each group's known kind")
         parser.add_argument("--kinds", default="1", metavar="N", help="the most kinds to find, or learn")
@@ -89,19 +94,13 @@ def _priors(parser: Any, kinds: bool) -> None:
 
 
 def _rates(commands: Any) -> None:
-    parser = _command(
-        commands, "rates", "Rates per group, with small groups borrowing strength.", _RATES_EXAMPLE
-    )
-    parser.add_argument(
-        "--group", **_COLUMNS, required=True, help="labels; several columns nest, outermost first"
-    )
+    parser = _command(commands, "rates", "Rates per group, with small groups borrowing strength.", _RATES_EXAMPLE)
+    parser.add_argument("--group", **_COLUMNS, required=True, help="labels; several columns nest, outermost first")
     parser.add_argument(
         "--successes", **_COLUMN, required=True, help="counts or, without --trials, each trial's outcome"
     )
     parser.add_argument("--trials", **_COLUMN, help="the denominators")
-    parser.add_argument(
-        "--success-value", metavar="VALUE", help="the outcome that counts, unless it is yes, true or 1"
-    )
+    parser.add_argument("--success-value", metavar="VALUE", help="the outcome that counts, unless it is yes, true or 1")
     parser.add_argument("--covariates", **_COLUMNS, help="attributes of whole groups")
     parser.add_argument("--expected", **_COLUMN, help="counts of events that a risk model expects")
     parser.add_argument("--by", **_COLUMN, help="list this outer tier")
@@ -114,27 +113,18 @@ def _rates(commands: Any) -> None:
 
 def _counts(commands: Any) -> None:
     parser = _command(
-        commands,
-        "counts",
-        "Each group's distribution over levels.",
-        "hbstan counts example:marbles --group bag",
+        commands, "counts", "Each group's distribution over levels.", "hbstan counts example:marbles --group bag"
     )
-    parser.add_argument(
-        "--group", **_COLUMNS, required=True, help="labels; in wide form, the other columns are levels"
-    )
+    parser.add_argument("--group", **_COLUMNS, required=True, help="labels; in wide form, the other columns are levels")
     parser.add_argument("--level", **_COLUMN, help="for long form")
     parser.add_argument("--count", **_COLUMN, help="for long form, unless each row is one observation")
-    parser.add_argument(
-        "--means", action="store_true", help="give groups x levels of means, without intervals"
-    )
+    parser.add_argument("--means", action="store_true", help="give groups x levels of means, without intervals")
     _priors(parser, kinds=True)
     _files(parser)
 
 
 def _objects(commands: Any) -> None:
-    example = (
-        "hbstan objects example:shape_bias --group category --levels shape=1..10 texture=1..10 colour=1..10"
-    )
+    example = "hbstan objects example:shape_bias --group category --levels shape=1..10 texture=1..10 colour=1..10"
     parser = _command(commands, "objects", "Which features are alike within categories.", example)
     parser.add_argument("--group", **_COLUMN, help="categories; without it, they are discovered")
     parser.add_argument("--features", **_COLUMNS, help="by default, all the other columns")
@@ -146,9 +136,7 @@ def _objects(commands: Any) -> None:
         metavar="COLUMN=VALUES",
         help="as in size=small,large or shape=1..10",
     )
-    parser.add_argument(
-        "--partition", action="store_true", help="list the kinds, or the discovered categories"
-    )
+    parser.add_argument("--partition", action="store_true", help="list the kinds, or the discovered categories")
     _priors(parser, kinds=True)
     _files(parser)
 
@@ -157,16 +145,12 @@ def _classify(commands: Any) -> None:
     example = "hbstan classify example:house_votes --target party --model naive-bayes --save votes.hbstan"
     parser = _command(commands, "classify", "Fit a classifier, and cross-validate it.", example)
     parser.add_argument("--target", **_COLUMNS, required=True, help="the classes, or a 0/1 column per label")
-    parser.add_argument(
-        "--model", choices=["naive-bayes", "tabular", "softmax", "neural"], default="naive-bayes"
-    )
+    parser.add_argument("--model", choices=["naive-bayes", "tabular", "softmax", "neural"], default="naive-bayes")
     parser.add_argument("--features", **_COLUMNS, help="by default, all the other columns")
     parser.add_argument("--ignore", **_COLUMNS, default=[], help="columns to leave out, such as identifiers")
     parser.add_argument("--categorical", **_COLUMNS, default=[], help="numbers that are labels")
     parser.add_argument("--weight", **_COLUMN, help="how many rows each stands for")
-    parser.add_argument(
-        "--hidden", type=int, default=16, metavar="N", help="hidden units of the neural model (16)"
-    )
+    parser.add_argument("--hidden", type=int, default=16, metavar="N", help="hidden units of the neural model (16)")
     parser.add_argument(
         "--folds", type=int, default=5, metavar="N", help="0 uses the model's own held-out estimate (5)"
     )
@@ -174,24 +158,16 @@ def _classify(commands: Any) -> None:
 
 
 def _regress(commands: Any) -> None:
-    example = (
-        "hbstan regress example:flux_simulated --response log_flux --features log_depth --group biome station"
-    )
+    example = "hbstan regress example:flux_simulated --response log_flux --features log_depth --group biome station"
     parser = _command(commands, "regress", "Intercepts and slopes that vary over nested groups.", example)
     parser.add_argument("--response", **_COLUMN, required=True)
-    parser.add_argument(
-        "--group", **_COLUMNS, required=True, help="labels; several columns nest, outermost first"
-    )
+    parser.add_argument("--group", **_COLUMNS, required=True, help="labels; several columns nest, outermost first")
     parser.add_argument("--features", **_COLUMNS, default=[])
     parser.add_argument(
-        "--varying",
-        **_COLUMNS | {"nargs": "*"},
-        help="features whose slopes vary; by default, every numeric one",
+        "--varying", **_COLUMNS | {"nargs": "*"}, help="features whose slopes vary; by default, every numeric one"
     )
     parser.add_argument("--categorical", **_COLUMNS, default=[], help="numbers that are labels")
-    parser.add_argument(
-        "--sign", nargs=1, default=[], metavar="COLUMN=+|-", help="the overall slope's known sign"
-    )
+    parser.add_argument("--sign", nargs=1, default=[], metavar="COLUMN=+|-", help="the overall slope's known sign")
     parser.add_argument("--by", **_COLUMN, help="list this tier's lines instead of the population's")
     _files(parser)
 
@@ -220,9 +196,7 @@ def _predict(commands: Any) -> None:
     )
     parser.add_argument("saved_model", metavar="MODEL")
     parser.add_argument("--costs", metavar="FILE", help="a row per action, then a column per true class")
-    parser.add_argument(
-        "--keep", **_COLUMNS, default=[], help="columns to copy to the results, such as identifiers"
-    )
+    parser.add_argument("--keep", **_COLUMNS, default=[], help="columns to copy to the results, such as identifiers")
     parser.add_argument("--allow-new", action="store_true", help="predict for groups that had no data")
     parser.add_argument(
         "--exemplar", metavar="FILE", help="objects of a new category, for which the rows are candidates"
@@ -233,10 +207,7 @@ def _predict(commands: Any) -> None:
 
 def _report(commands: Any) -> None:
     parser = _command(
-        commands,
-        "report",
-        "Write a saved model's HTML report.",
-        "hbstan report votes.hbstan --output votes.html",
+        commands, "report", "Write a saved model's HTML report.", "hbstan report votes.hbstan --output votes.html"
     )
     parser.add_argument("saved_model", metavar="MODEL")
     parser.add_argument("--output", "-o", metavar="HTML", help="by default, MODEL with .html added")

@@ -24,11 +24,7 @@ def predict(session: Session) -> int:
 
 
 def _by_row(
-    session: Session,
-    reader: Reader,
-    roles: dict[Any, Role],
-    known: dict[Any, Any],
-    apply: Callable[[Any], Any],
+    session: Session, reader: Reader, roles: dict[Any, Role], known: dict[Any, Any], apply: Callable[[Any], Any]
 ) -> Tables:
     """A result per row, under the columns that --keep names or else its line number."""
     keep = session.args.keep
@@ -82,12 +78,8 @@ def _tier_labels(groups: pd.Index) -> dict[Any, Any]:
 def _rates(session: Session, model: Any) -> Tables:
     args, columns = session.args, model.groups_.columns
     reader = session.reader(columns.group)
-    optional = roles_of(
-        feature=columns.covariates, number=[columns.expected, columns.expected and columns.trials]
-    )
-    roles = roles_of(label=columns.group) | {
-        name: role for name, role in optional.items() if reader.has(name)
-    }
+    optional = roles_of(feature=columns.covariates, number=[columns.expected, columns.expected and columns.trials])
+    roles = roles_of(label=columns.group) | {name: role for name, role in optional.items() if reader.has(name)}
 
     def apply(chunk: pd.DataFrame) -> pd.DataFrame:
         return model.summary(chunk, interval=args.interval, allow_new=args.allow_new)
@@ -125,9 +117,7 @@ def _objects(session: Session, model: Any) -> Tables:
     def rows(path: str | None, extra: list[Any]) -> pd.DataFrame:
         reader = session.reader(features, path)
         return gathered(
-            reader.chunks(
-                roles_of(label=extra, category=[name for name in features if reader.has(name)]), known
-            )
+            reader.chunks(roles_of(label=extra, category=[name for name in features if reader.has(name)]), known)
         )
 
     if session.args.exemplar:
@@ -159,9 +149,7 @@ def _lines(session: Session, model: Any) -> Tables:
 def _sequences(session: Session, model: Any) -> Tables:
     characters = session.args.characters or all(len(str(token)) == 1 for token in model.vocabulary_[2:])
     sequences = session.sequences(session.args.file, characters)
-    yield pd.DataFrame(
-        {"tokens": sequences.map(len), "log_probability": model.log_probability(sequences).to_numpy()}
-    )
+    yield pd.DataFrame({"tokens": sequences.map(len), "log_probability": model.log_probability(sequences).to_numpy()})
 
 
 _BY_MODEL: dict[str, Callable[[Session, Any], Tables]] = {

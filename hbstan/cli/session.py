@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from hbstan.cli.parser import for_the_shell
 from hbstan.errors import HbstanError, OptionError
 from hbstan.files.formats import local_file, open_bytes, text_head
 from hbstan.files.reader import Reader, ReadOptions
@@ -45,9 +46,7 @@ class Session:
                     f"Cannot write --{name} {path}: it must be a file in a folder that exists and is writable."
                 )
             if any(other and Path(other).resolve() == Path(path).resolve() for other in taken):
-                raise OptionError(
-                    f"--{name} {path} would overwrite another file of this command. Choose another name."
-                )
+                raise OptionError(f"--{name} {path} would overwrite another file of this command. Choose another name.")
             if name == "output" and Path(path).suffix.lower() in _OTHER_FORMATS:
                 raise OptionError(f"--output writes .csv, .tsv or .json, not {Path(path).suffix}.")
             taken.append(path)
@@ -57,10 +56,7 @@ class Session:
         decimal = {"point": ".", "comma": ","}.get(args.decimal)
         options = ReadOptions(args.encoding, None if path else args.sheet, decimal, args.case, args.totals)
         return Reader(
-            local_file(path or args.file, self.cleanup),
-            [name for name in wanted if name is not None],
-            options,
-            note,
+            local_file(path or args.file, self.cleanup), [name for name in wanted if name is not None], options, note
         )
 
     def sequences(self, path: str, characters: bool) -> pd.Series:
@@ -68,10 +64,7 @@ class Session:
         file = local_file(path, self.cleanup)
         with open_bytes(file) as stream:
             lines = (
-                stream.read()
-                .decode(text_head(file, self.args.encoding, note)[1])
-                .removeprefix("\ufeff")
-                .splitlines()
+                stream.read().decode(text_head(file, self.args.encoding, note)[1]).removeprefix("\ufeff").splitlines()
             )
         tokens = {
             number: list(line.strip()) if characters else line.split()
@@ -92,11 +85,9 @@ class Session:
         if getattr(args, "report", None):
             model.report(args.report)
         if not diagnostics.ok:
-            note(" ".join([diagnostics.verdict(), *diagnostics.problems]))
+            note(for_the_shell(" ".join([diagnostics.verdict(), *diagnostics.problems])))
             if not args.force:
-                note(
-                    "No results were written. Pass --force to have them anyway, or --report to see what went wrong."
-                )
+                note("No results were written. Pass --force to have them anyway, or --report to see what went wrong.")
                 return FAILED_CHECKS
             tables = (table.assign(passed_checks=False) for table in tables)
         if getattr(args, "save", None):
@@ -104,10 +95,7 @@ class Session:
         if args.output in (None, "-"):
             write_tables(tables, sys.stdout, form)
         else:
-            with (
-                replacing(args.output) as scratch,
-                open(scratch, "w", encoding="utf-8", newline="") as stream,
-            ):
+            with replacing(args.output) as scratch, open(scratch, "w", encoding="utf-8", newline="") as stream:
                 write_tables(tables, stream, form)
         if form == "table" and args.output is None and args.command != "predict":
             print(

@@ -110,22 +110,14 @@ def _build(source: Path, target: Path) -> None:
         shutil.copytree(bundled("stan") / "functions", folder / "functions")
         built, main = folder / f"program{_SUFFIX}", folder / "main.o"
         # An empty STAN_TARGETS skips dependency files, which are slow and are written into CmdStan's folder.
-        command = [
-            toolchain.make,
-            "-j2",
-            *toolchain.make_variables,
-            "STAN_TARGETS=",
-            "PRECOMPILED_HEADERS=false",
-        ]
+        command = [toolchain.make, "-j2", *toolchain.make_variables, "STAN_TARGETS=", "PRECOMPILED_HEADERS=false"]
         command.append(f"STANCFLAGS={_stanc_flags(source)} --include-paths={folder.as_posix()}")
         kept_main = target.with_name(f"main-{_digest(_NATIVE_FLAGS, _processor(), str(toolchain))}.o")
         if _is_native(source):
             command += _native_arguments(main, kept_main)
         _make([*command, built.as_posix()], toolchain.cmdstan, toolchain.environment())
         if not _starts(built):
-            raise EngineError(
-                f"The {source.stem} program was built with {toolchain.cmdstan} but does not start."
-            )
+            raise EngineError(f"The {source.stem} program was built with {toolchain.cmdstan} but does not start.")
         for made, kept in ((main, kept_main), (built, target)):
             if made.exists():
                 os.replace(shutil.move(made, f"{target}.part"), kept)

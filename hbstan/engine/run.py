@@ -78,9 +78,7 @@ def _collect(process: subprocess.Popen[bytes], folder: Path, chain: int) -> tupl
     log = (folder / f"chain{chain}.log").read_text(errors="replace") if code else ""
     # An optimiser that can go no further exits with an error, yet has written its best point.
     if len(lines) < 2 or (code and "Line search failed" not in log):
-        reason = [
-            line for line in log.splitlines() if line.strip() and not re.match(r"\s|\w+ = |Iteration", line)
-        ]
+        reason = [line for line in log.splitlines() if line.strip() and not re.match(r"\s|\w+ = |Iteration", line)]
         raise EngineError(f"CmdStan stopped with exit code {code}:\n" + "\n".join(reason[-6:]))
     if len(lines) == 2:  # loadtxt is slow on one very wide row
         return lines[0].split(","), np.array(lines[1].split(","), dtype=float)[None]
@@ -100,7 +98,6 @@ def _by_variable(columns: list[str], values: Array) -> dict[str, Array]:
 
 def _fraction_done(folder: Path, chains: int) -> float:
     reports = (
-        re.findall(r"Iteration: *(\d+) / (\d+)", log.read_text(errors="replace"))
-        for log in folder.glob("*.log")
+        re.findall(r"Iteration: *(\d+) / (\d+)", log.read_text(errors="replace")) for log in folder.glob("*.log")
     )
     return sum(int(found[-1][0]) / int(found[-1][1]) for found in reports if found) / chains

@@ -68,22 +68,15 @@ def text_head(path: Path, encoding: str | None, note: Note) -> tuple[str, str]:
     with open_bytes(path) as file:
         head = file.read(_HEAD_BYTES) + file.readline(16 * _HEAD_BYTES)
         head += b"\0" * (len(head) % 2 if file.read(1) else 0)  # whole UTF-16 characters
-    encoding = (
-        encoding or UnicodeDammit(head, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
-    )
+    encoding = encoding or UnicodeDammit(head, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
     if encoding == "windows-1252":
         note("Read as Windows-1252 text. If labels look wrong, name the file's encoding with --encoding.")
-    text = head.decode(encoding).removeprefix("\ufeff")
-    if "\0" in text[:-1]:
-        raise DataError(
-            "The file is not text, Excel or Parquet. If it is UTF-16 text, pass --encoding utf-16-le."
-        )
-    return text, encoding
+    if "\0" in head.decode(encoding, errors="replace")[:-1]:
+        raise DataError("The file is not text, Excel or Parquet. If it is UTF-16 text, pass --encoding utf-16-le.")
+    return head.decode(encoding).removeprefix("\ufeff"), encoding
 
 
-def open_sheet(
-    path: Path, wanted: Sequence[str], encoding: str | None, sheet: str | None, note: Note
-) -> Sheet:
+def open_sheet(path: Path, wanted: Sequence[str], encoding: str | None, sheet: str | None, note: Note) -> Sheet:
     with open(path, "rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
@@ -109,8 +102,7 @@ def _names(header: list[str]) -> list[str]:
     if len(header) > MOST_COLUMNS:
         raise DataError(f"The file has {len(header):,} columns; the limit is {MOST_COLUMNS:,}.")
     return [
-        unicodedata.normalize("NFC", name.strip()) or f"column {position + 1}"
-        for position, name in enumerate(header)
+        unicodedata.normalize("NFC", name.strip()) or f"column {position + 1}" for position, name in enumerate(header)
     ]
 
 
@@ -129,20 +121,15 @@ def _excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Sheet:
         with open(path, "rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         titles = [title for title in book.sheet_names if sheet is None or folded(title) == folded(sheet)]
-        tables = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
+        tables = {
+            title: book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
+            for title in titles
+        }
     except CalamineError as error:
-        raise DataError(
-            f"The file is not a readable workbook ({error}). If it is a zip archive, unpack it."
-        ) from error
-    heads = {
-        title: [list(map(_cell_text, row)) for row in rows[:_HEAD_ROWS]]
-        for title, rows in tables.items()
-        if rows
-    }
+        raise DataError(f"The file is not a readable workbook ({error}). If it is a zip archive, unpack it.") from error
+    heads = {title: [list(map(_cell_text, row)) for row in rows[:_HEAD_ROWS]] for title, rows in tables.items() if rows}
     headers = {title: _header_row(head, wanted) for title, head in heads.items()}
-    best = [
-        title for title, (_, found) in headers.items() if found == max(found for _, found in headers.values())
-    ]
+    best = [title for title, (_, found) in headers.items() if found == max(found for _, found in headers.values())]
     if len(best) != 1:
         raise DataError(
             f"Choose a sheet that holds the table with --sheet: {', '.join(map(repr, best or book.sheet_names))}."
@@ -174,9 +161,7 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str | None, note: No
     candidates = []
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
-        rows, lines = zip(
-            *[(row, reader.line_num) for row in itertools.islice(reader, _HEAD_ROWS)] or [([], 0)]
-        )
+        rows, lines = zip(*[(row, reader.line_num) for row in itertools.islice(reader, _HEAD_ROWS)] or [([], 0)])
         start, found = _header_row(list(rows), wanted)
         agreeing = sum(len(row) == len(rows[start]) > 1 for row in rows[start:])
         candidates.append(((found, agreeing), delimiter, list(rows[start:]), lines[start]))
@@ -211,19 +196,14 @@ def _csv_chunks(
     try:
         with open_bytes(path) as file:
             for batch in arrow_csv.open_csv(
-                file,
-                reading,
-                parsing,
-                arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+                file, reading, parsing, arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
             ):
                 lines = np.arange(line + 1, line + 1 + len(batch) + len(odd_rows))
                 lines = lines[~np.isin(lines, [row.number for row in odd_rows])][: len(batch)]
                 line = lines[-1] if len(lines) else line
                 frame = batch.to_pandas().set_axis(names, axis=1).set_axis(pd.Index(lines, name="line"))
                 for row in odd_rows:  # a lone cell is a footnote only if no data follow it
-                    if row.text.strip(f"{delimiter} \t") and (frame[frame.index > row.number] != "").any(
-                        axis=None
-                    ):
+                    if row.text.strip(f"{delimiter} \t") and (frame[frame.index > row.number] != "").any(axis=None):
                         raise _ragged(row, delimiter)
                 yield frame
     except (pa.ArrowInvalid, UnicodeDecodeError) as error:
@@ -242,6 +222,6 @@ def _csv_chunks(
 
 def _ragged(row: Any, delimiter: str) -> DataError:
     return DataError(
-        f"Line {row.number} has {row.actual_columns} cells, but the header has {row.expected_columns}: {row.text[:60]!r}. "
-        f"Put quotes round any value that contains {delimiter!r}, and give every row all its cells."
+        f"Line {row.number} has {row.actual_columns} cells, but the header has {row.expected_columns}: "
+        f"{row.text[:60]!r}. Put quotes round any value that contains {delimiter!r}, and give every row all its cells."
     )

@@ -9,11 +9,8 @@ import pandas as pd
 from hbstan.arrays import Array
 from hbstan.tables.frames import refuse
 
-_EXPONENT = r"(?:[eE][+-]?\d+)?"
-_STYLES = {
-    mark: rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{other}]\d{{2,3}})*[{other}]\d{{3}}|\d+)(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}"
-    for mark, other in (".,", ",.")
-}
+_POINT_STYLE = r"[+-]?(?:(?:[1-9]\d{0,2}(?:[,]\d{2,3})*[,]\d{3}|\d+)(?:[.]\d*)?|[.]\d+)(?:[eE][+-]?\d+)?"
+_STYLES = {".": _POINT_STYLE, ",": re.sub(r"\[[.,]\]", lambda mark: "[,]" if "." in mark[0] else "[.]", _POINT_STYLE)}
 _GAPS = "[ \xa0\u202f\u2009'’]"
 
 
@@ -48,13 +45,7 @@ class NumberReader:
     def __init__(
         self, chosen: str | None, evident: str | None, delimiter: str | None, whole: bool, units: bool
     ) -> None:
-        self.mark, self.evident, self.delimiter, self.whole, self.units = (
-            chosen,
-            evident,
-            delimiter,
-            whole,
-            units,
-        )
+        self.mark, self.evident, self.delimiter, self.whole, self.units = (chosen, evident, delimiter, whole, units)
 
     def __call__(self, cells: pd.Series, codes: Array, texts: pd.Index) -> Array:
         """`texts[codes]` are the cells, and a code of -1 is missing."""
@@ -67,7 +58,7 @@ class NumberReader:
         if self.mark is None and separated.any():
             self.mark = self._settle(texts[separated], separated.all())
             if self.mark is None:
-                problem = "could have a decimal mark or a thousands separator. Say which with --decimal point or --decimal comma."
+                problem = "could have a decimal mark or a thousands separator. Pass --decimal point or --decimal comma."
                 refuse(cells, np.append(separated, False)[codes], problem)
         mark = self.mark or "."
         if not fits[mark].all():

@@ -61,22 +61,14 @@ class Reader:
             if position in taken:
                 continue
             if name == f"column {position + 1}" or name.startswith("Unnamed: "):
-                cells = [
-                    cell for row in self.sheet.head if position < len(row) and (cell := row[position].strip())
-                ]
-                if (
-                    all(map(str.isdigit, cells))
-                    and len(set(cells)) == len(cells)
-                    and (position == 0 or not cells)
-                ):
+                cells = [cell for row in self.sheet.head if position < len(row) and (cell := row[position].strip())]
+                if all(map(str.isdigit, cells)) and len(set(cells)) == len(cells) and (position == 0 or not cells):
                     self.note(f"Column {position + 1} has no name, and is left out.")
                     continue
             kept.append(name)
         return kept
 
-    def chunks(
-        self, roles: Mapping[Any, Role], known: Mapping[Any, Any] | None = None
-    ) -> Iterator[pd.DataFrame]:
+    def chunks(self, roles: Mapping[Any, Role], known: Mapping[Any, Any] | None = None) -> Iterator[pd.DataFrame]:
         """The columns, under the names that `roles` gives them. `known` labels are spellings to check against."""
         sources = {name: self.sheet.names[self.position(name)] for name in roles}
         columns = {name: _Column(role, self, (known or {}).get(name, ())) for name, role in roles.items()}
@@ -87,12 +79,9 @@ class Reader:
                 raw = self._data_rows(raw) if as_text else raw
                 if len(raw):
                     cells = {
-                        name: raw.iloc[:, self.position(name)] if as_text else raw[sources[name]]
-                        for name in roles
+                        name: raw.iloc[:, self.position(name)] if as_text else raw[sources[name]] for name in roles
                     }
-                    yield pd.DataFrame(
-                        {name: columns[name].read(values) for name, values in cells.items()}, raw.index
-                    )
+                    yield pd.DataFrame({name: columns[name].read(values) for name, values in cells.items()}, raw.index)
 
         counts = [name for name, role in roles.items() if role == "count"]
         empty = True
@@ -130,7 +119,7 @@ def gathered(chunks: Iterator[pd.DataFrame]) -> pd.DataFrame:
         cells += chunk.size
         if cells > MOST_CELLS_IN_MEMORY:
             raise DataError(
-                f"This model holds its rows in memory, and the file is past the limit of {MOST_CELLS_IN_MEMORY:,} cells."
+                f"This model holds its rows in memory, and they are past the limit of {MOST_CELLS_IN_MEMORY:,} cells."
             )
     return pd.concat(parts)
 
@@ -194,9 +183,7 @@ class _Column:
         if self.case == "keep":
             return texts
         labels = texts.tolist()
-        usual = [
-            self.spellings.setdefault(key, label) for key, label in zip(texts.str.lower().tolist(), labels)
-        ]
+        usual = [self.spellings.setdefault(key, label) for key, label in zip(texts.str.lower().tolist(), labels)]
         if self.case == "merge" or usual == labels:
             return pd.Index(usual, dtype=str)
         clash = np.array([a != b and len(a) > 1 and a not in self.accepted for a, b in zip(labels, usual)])

@@ -37,9 +37,7 @@ def without_totals(
             # Among few or small counts, one row can equal the rest by chance.
             suspect = named | (sums & (rows > 4) & (running.sum() > 100))
             if first is not None and (2 * first[1] == running).all():
-                raise DataError(
-                    f"Line {first[0]} is the sum of all the others. Delete it, or pass --totals keep."
-                )
+                raise DataError(f"Line {first[0]} is the sum of all the others. Delete it, or pass --totals keep.")
         if first is None and following is not None and not named[0]:
             first = chunk.index[0], values[0]
         if policy == "check" and (suspect & ~proven).any():
@@ -49,9 +47,8 @@ def without_totals(
             )
         dropped = proven | suspect
         if dropped.any():
-            note(
-                f"Left out as totals: line {', '.join(map(str, chunk.index[dropped][:10]))}{', ...' if dropped.sum() > 10 else ''}."
-            )
+            lines = ", ".join(map(str, chunk.index[dropped][:10]))
+            note(f"Left out as totals: line {lines}{', ...' if dropped.sum() > 10 else ''}.")
         yield chunk[~dropped] if dropped.any() else chunk
 
 

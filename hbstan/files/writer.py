@@ -22,9 +22,7 @@ def write_tables(tables: Iterable[pd.DataFrame], stream: TextIO, form: str) -> N
     stream.write("[" * (form == "json"))
     for number, table in enumerate(map(_flat, tables)):
         if form == "json":
-            records = table.to_json(
-                orient="records", double_precision=15, date_format="iso", default_handler=str
-            )
+            records = table.to_json(orient="records", double_precision=15, date_format="iso", default_handler=str)
             stream.write("," * (number > 0) + records[1:-1])
         else:
             table = table.apply(_inert).set_axis(_inert(table.columns.to_series()), axis=1)
@@ -50,9 +48,7 @@ def _inert(values: pd.Series) -> Any:
     if values.dtype.kind in "biufM":
         return values
     texts = values.astype(str)
-    return texts.mask(
-        texts.str.match(_FORMULA, na=False) & ~texts.str.fullmatch(_NUMBER, na=False), "'" + texts
-    )
+    return texts.mask(texts.str.match(_FORMULA, na=False) & ~texts.str.fullmatch(_NUMBER, na=False), "'" + texts)
 
 
 def _width(text: str) -> int:

@@ -14,11 +14,7 @@ from hbstan.posterior.sampling import Settings, sweep_until_mixed
 
 
 def discover_categories(
-    objects: sparse.csr_array,
-    prior: Hyperprior,
-    concentration: float,
-    settings: Settings,
-    features: Sequence[str],
+    objects: sparse.csr_array, prior: Hyperprior, concentration: float, settings: Settings, features: Sequence[str]
 ) -> tuple[Hyperparameters, Array, Run]:
     """`objects` has a one at each observed level. Returns the hyperparameters and (draws, objects) categories."""
     chains = _Chains(objects, prior, concentration, settings)
@@ -37,9 +33,7 @@ def discover_categories(
 
 
 class _Chains:
-    def __init__(
-        self, objects: sparse.csr_array, prior: Hyperprior, concentration: float, settings: Settings
-    ) -> None:
+    def __init__(self, objects: sparse.csr_array, prior: Hyperprior, concentration: float, settings: Settings) -> None:
         layout, size = prior.layout, objects.shape[0]
         self.prior, self.layout = prior.repeated(settings.chains), layout
         self.concentration, self.rng, self.chains = concentration, settings.rng(), np.arange(settings.chains)
@@ -55,16 +49,13 @@ class _Chains:
             log_base[:] = layout.log_normalised(np.log(objects.sum(axis=0) + 1))
         if prior.fixed_concentration is None:  # from a high one, structure is slow to form
             log_concentration[:] = max(0, prior.log_minimum)
-        self.values, self.log_likelihood = (
-            Hyperparameters(log_base, log_concentration),
-            np.zeros(settings.chains),
-        )
+        self.values, self.log_likelihood = (Hyperparameters(log_base, log_concentration), np.zeros(settings.chains))
 
     def sweep(self, count: int) -> None:
         concentration = self.values.concentration.clip(max=1e100)
-        shapes = np.hstack([self.values.base * concentration[:, self.layout.table], concentration]).clip(
-            1e-300
-        )[..., None]
+        shapes = np.hstack([self.values.base * concentration[:, self.layout.table], concentration]).clip(1e-300)[
+            ..., None
+        ]
         for row, columns in enumerate(self.columns):
             if self.assignment[0, row] >= 0:
                 self._move(row, -1)
@@ -72,9 +63,7 @@ class _Chains:
             weight = self.sizes[:, : self.slots].clip(1e-300)
             weight[self.chains, weight.argmin(axis=1)] = self.concentration
             fit = logs[:, : len(columns) // 2].sum(axis=1) - logs[:, len(columns) // 2 :].sum(axis=1)
-            self.assignment[:, row] = choose(
-                np.where(weight > 1e-300, fit + np.log(weight), -np.inf), self.rng
-            )
+            self.assignment[:, row] = choose(np.where(weight > 1e-300, fit + np.log(weight), -np.inf), self.rng)
             self._move(row, 1)
             self.slots = max(self.slots, self.assignment[:, row].max() + 2)
         self.slots = self.assignment.max() + 2

@@ -53,11 +53,7 @@ class Hyperparameters:
 
 
 def fit_hyperparameters(
-    counts: sparse.csr_array,
-    prior: Hyperprior,
-    method: str,
-    settings: sampling.Settings,
-    names: Sequence[str],
+    counts: sparse.csr_array, prior: Hyperprior, method: str, settings: sampling.Settings, names: Sequence[str]
 ) -> tuple[Hyperparameters, Run]:
     """`names` has one entry per level and then one per table, for the diagnostics."""
     layout = prior.layout
@@ -74,21 +70,13 @@ def fit_hyperparameters(
         return _maximise_likelihood(statistics, prior)
     mode = find_mode(statistics, prior)
     if method == "auto" and len(statistics.nodes.owner) + 8 * layout.levels > MOST_TERMS_FOR_NUTS:
-        at_mode = Hyperparameters(
-            mode.log_base[None], prior.log_concentration(mode.free, mode.log_base)[None]
-        )
-        return at_mode, unsampled(
-            "mode", _POINT_NOTE, 'The table is large; method="nuts" samples them instead.'
-        )
+        at_mode = Hyperparameters(mode.log_base[None], prior.log_concentration(mode.free, mode.log_base)[None])
+        return at_mode, unsampled("mode", _POINT_NOTE, 'The table is large; method="nuts" samples them instead.')
     return _sample(statistics, prior, mode, settings, names)
 
 
 def _fit_varying_tables(
-    counts: sparse.csr_array,
-    prior: Hyperprior,
-    method: str,
-    settings: sampling.Settings,
-    names: Sequence[str],
+    counts: sparse.csr_array, prior: Hyperprior, method: str, settings: sampling.Settings, names: Sequence[str]
 ) -> tuple[Hyperparameters, Run]:
     """A table with one level has nothing to learn: its groups are all alike."""
     varies = prior.layout.sizes > 1
@@ -127,20 +115,13 @@ def _sample(
     statistics: Statistics, prior: Hyperprior, mode: Mode, settings: sampling.Settings, names: Sequence[str]
 ) -> tuple[Hyperparameters, Run]:
     layout, whitening = prior.layout, whiten(statistics, prior, mode)
-    watched = np.repeat(
-        [prior.fixed_base is None, prior.fixed_concentration is None], [layout.levels, layout.tables]
-    )
+    watched = np.repeat([prior.fixed_base is None, prior.fixed_concentration is None], [layout.levels, layout.tables])
     watched[layout.starts[layout.sizes == 2] + 1] = False  # the second of two levels repeats the first
 
     def monitor(output: sampling.Output) -> tuple[Sequence[str], Array]:
-        return [name for name, watch in zip(names, watched) if watch], np.hstack(whitening(output["z"]))[
-            :, watched
-        ]
+        return [name for name, watch in zip(names, watched) if watch], np.hstack(whitening(output["z"]))[:, watched]
 
-    attempts = (
-        sampling.WHITENED if mode.free_sd.max() < WELL_DETERMINED else sampling.ADAPTIVE,
-        *sampling.CAREFUL,
-    )
+    attempts = (sampling.WHITENED if mode.free_sd.max() < WELL_DETERMINED else sampling.ADAPTIVE, *sampling.CAREFUL)
     data, start = stan_data(statistics, whitening), sampling.near_origin(whitening.size)
     output, run = sampling.sample("dirichlet_multinomial", data, start, monitor, settings, attempts)
     return Hyperparameters(*whitening(output["z"])), run
@@ -164,22 +145,14 @@ def _maximise_likelihood(statistics: Statistics, prior: Hyperprior) -> tuple[Hyp
         ratio = totals.position * np.exp(-log_concentration)[totals.owner - layout.levels]
         regained = totals.sums(ratio / (1 + ratio), layout.levels + layout.tables)[layout.levels :]
         gradient = (slope - np.exp(log_base) * layout.sum(slope)[layout.table]) @ whitening.matrix
-        gradient[whitening.free_z] += whitening.free_sd * (
-            layout.sum(slope - statistics.level_total) + regained
-        )
+        gradient[whitening.free_z] += whitening.free_sd * (layout.sum(slope - statistics.level_total) + regained)
         return (offset - statistics.log_likelihood(log_base, log_concentration)).sum(), -gradient
 
-    found = minimize(
-        loss, np.zeros(whitening.size), jac=True, method="L-BFGS-B", options={"ftol": 1e-14, "gtol": 1e-7}
-    )
+    found = minimize(loss, np.zeros(whitening.size), jac=True, method="L-BFGS-B", options={"ftol": 1e-14, "gtol": 1e-7})
     log_base, log_concentration = whitening(found.x)
     if prior.fixed_concentration is None:
-        gain = statistics.log_likelihood(log_base, log_concentration) - layout.sum(
-            statistics.level_total * log_base
-        )
+        gain = statistics.log_likelihood(log_base, log_concentration) - layout.sum(statistics.level_total * log_base)
         log_concentration[gain < 1e-6] = np.inf
-    problems = (
-        ['The search for the maximum stalled. Use method="nuts".'] if np.abs(found.jac).max() > 0.05 else []
-    )
+    problems = ['The search for the maximum stalled. Use method="nuts".'] if np.abs(found.jac).max() > 0.05 else []
     diagnostics = Diagnostics("empirical_bayes", problems=problems, notes=[_POINT_NOTE])
     return Hyperparameters(log_base[None], log_concentration[None]), Run(diagnostics)

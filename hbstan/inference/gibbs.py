@@ -25,13 +25,9 @@ class Pools:
         self.repeated = np.flatnonzero(self.cells.data > 1)
         # Narrow enough runs that a run's middle can stand for all of it.
         ratio = 1 + min(0.1, 3 / (counts.sum() + 1) ** 0.25)
-        self.runs = Runs.of(
-            self.cells.col[self.repeated].astype(np.intp), self.cells.data[self.repeated], ratio
-        )
+        self.runs = Runs.of(self.cells.col[self.repeated].astype(np.intp), self.cells.data[self.repeated], ratio)
 
-    def _by_set(
-        self, member: Array, sets: int, cells: Array, column: Array, width: int, weight: Array | None
-    ) -> Array:
+    def _by_set(self, member: Array, sets: int, cells: Array, column: Array, width: int, weight: Array | None) -> Array:
         keys = ((member[:, self.cells.row[cells]] + 1) * width + column).ravel()
         weights = None if weight is None else np.tile(weight, len(member))
         return np.bincount(keys, weights, (sets + 1) * width).reshape(sets + 1, width)[1:]
@@ -64,9 +60,7 @@ def repeater(prior: Hyperprior) -> Callable[[int], Hyperprior]:
     return functools.cache(prior.repeated)
 
 
-def exact_log_likelihood(
-    statistics: Statistics, histogram: Nodes, log_base: Array, log_concentration: Array
-) -> Array:
+def exact_log_likelihood(statistics: Statistics, histogram: Nodes, log_base: Array, log_concentration: Array) -> Array:
     layout = statistics.layout
     shapes = np.exp(log_shapes(layout, log_base, log_concentration).clip(-600, 600))
     rising = histogram.sums(log_rising(shapes[histogram.owner], histogram.position), len(shapes))
@@ -102,11 +96,7 @@ def redraw(
 
 
 def _redraw_base(
-    statistics: Statistics,
-    prior: Hyperprior,
-    log_base: Array,
-    log_concentration: Array,
-    rng: np.random.Generator,
+    statistics: Statistics, prior: Hyperprior, log_base: Array, log_concentration: Array, rng: np.random.Generator
 ) -> Array:
     """Given how many counts were fresh draws from the base (the restaurant's tables), the base is Dirichlet."""
     layout = prior.layout

@@ -84,9 +84,7 @@ class Hyperprior:
     def of(levels: Sequence[pd.Index], base: Any, concentration: Any) -> "Hyperprior":
         """From a prior or a fixed value for each hyperparameter."""
         layout = Layout.of(levels)
-        return Hyperprior(
-            layout, **_base_fields(base, levels), **_concentration_fields(concentration, layout)
-        )
+        return Hyperprior(layout, **_base_fields(base, levels), **_concentration_fields(concentration, layout))
 
     @staticmethod
     def of_pseudocounts(levels: Sequence[pd.Index], pseudocounts: Any) -> "Hyperprior":
@@ -101,11 +99,7 @@ class Hyperprior:
 
     @property
     def log_minimum(self) -> float:
-        return (
-            math.log(self.concentration.minimum)
-            if isinstance(self.concentration, priors.Pareto)
-            else -math.inf
-        )
+        return math.log(self.concentration.minimum) if isinstance(self.concentration, priors.Pareto) else -math.inf
 
     @property
     def pseudocounts(self) -> Array:
@@ -117,9 +111,7 @@ class Hyperprior:
         layout = Layout(self.layout.sizes[tables])
         levels = np.arange(layout.levels) + (self.layout.starts[tables] - layout.starts)[layout.table]
         chosen = {"fixed_base": levels, "dirichlet": levels, "fixed_concentration": tables}
-        arrays = {
-            name: vars(self)[name][rows] for name, rows in chosen.items() if vars(self)[name] is not None
-        }
+        arrays = {name: vars(self)[name][rows] for name, rows in chosen.items() if vars(self)[name] is not None}
         return replace(self, layout=layout, **arrays)
 
     def repeated(self, times: int) -> "Hyperprior":
@@ -187,9 +179,7 @@ class Hyperprior:
 
 def require_two_levels(prior: Any, levels: Sequence[pd.Index]) -> None:
     if any(len(each) != 2 for each in levels):
-        raise OptionError(
-            f"{prior!r} describes two levels. For more, use a Dirichlet prior or one value per level."
-        )
+        raise OptionError(f"{prior!r} describes two levels. For more, use a Dirichlet prior or one value per level.")
 
 
 def _base_fields(base: Any, levels: Sequence[pd.Index]) -> dict[str, Any]:
@@ -201,13 +191,9 @@ def _base_fields(base: Any, levels: Sequence[pd.Index]) -> dict[str, Any]:
         return {"logit_t": base}
     if isinstance(base, priors.Beta | priors.Dirichlet):
         shapes = (base.a, base.b) if isinstance(base, priors.Beta) else base.a
-        return {
-            "dirichlet": np.concatenate([per_label("The Dirichlet prior", shapes, each) for each in levels])
-        }
+        return {"dirichlet": np.concatenate([per_label("The Dirichlet prior", shapes, each) for each in levels])}
     if isinstance(base, priors.Prior) or (isinstance(base, Real) and not 0 < float(base) < 1):
-        raise OptionError(
-            f"base takes Beta, Dirichlet, LogitStudentT or probabilities above 0, not {base!r}."
-        )
+        raise OptionError(f"base takes Beta, Dirichlet, LogitStudentT or probabilities above 0, not {base!r}.")
     values = (float(base), 1 - float(base)) if isinstance(base, Real) else base
     fixed = [per_label("base", values, each) for each in levels]
     if any(abs(each.sum() - 1) > 1e-6 for each in fixed):

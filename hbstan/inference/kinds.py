@@ -17,6 +17,7 @@ from hbstan.posterior.draws import Run
 from hbstan.posterior.sampling import Settings, sweep_until_mixed
 
 _WATCHED_GROUPS = 12
+_SPLIT_MERGE_EVERY = 60
 # Warm-up splits kinds freely, then merges those that the evidence does not support, then settles.
 _WARMUP, _PRUNING, _SETTLING = 400, -260, -100
 
@@ -32,12 +33,7 @@ class Kinds:
 
 
 def fit_known_kinds(
-    counts: sparse.csr_array,
-    kind: Array,
-    prior: Hyperprior,
-    method: str,
-    settings: Settings,
-    names: Sequence[str],
+    counts: sparse.csr_array, kind: Array, prior: Hyperprior, method: str, settings: Settings, names: Sequence[str]
 ) -> tuple[Kinds, Run]:
     """Known kinds are separate tables, so Stan fits them all at once."""
     kinds, levels = kind.max() + 1, prior.layout.levels
@@ -49,33 +45,23 @@ def fit_known_kinds(
 
 
 def learn_kinds(
-    counts: sparse.csr_array,
-    prior: Hyperprior,
-    partition: PartitionPrior,
-    settings: Settings,
-    groups: Sequence[str],
+    counts: sparse.csr_array, prior: Hyperprior, partition: PartitionPrior, settings: Settings, groups: Sequence[str]
 ) -> tuple[Kinds, Run]:
     chains = _Chains(counts, prior, partition, settings)
     names = ["log likelihood", "number of kinds"]
-    names += [
-        f"{what} of {groups[row]}'s kind" for what in ("size", "concentration") for row in chains.watched
-    ]
+    names += [f"{what} of {groups[row]}'s kind" for what in ("size", "concentration") for row in chains.watched]
     records, run = sweep_until_mixed(chains.sweep, chains.record, names, settings, _WARMUP)
     slots = max(each["sizes"].shape[1] for each in records)
 
     def stacked(name: str, padding: str) -> Array:
-        widths = (
-            [(0, 0), (0, slots - each[name].shape[1]), *[(0, 0)] * (each[name].ndim - 2)] for each in records
-        )
+        widths = ([(0, 0), (0, slots - each[name].shape[1]), *[(0, 0)] * (each[name].ndim - 2)] for each in records)
         padded = [np.pad(each[name], width, padding) for each, width in zip(records, widths)]  # type: ignore[call-overload]
         return np.stack(padded, axis=1).reshape(settings.total, *padded[0].shape[1:])
 
     # The last slot stands for every kind that is not yet occupied.
     unseen = prior.draws(settings.total, chains.rng)
     drawn = (stacked(name, "edge") for name in ("log_base", "log_concentration"))
-    values = Hyperparameters(
-        *(np.concatenate([old, new[:, None]], axis=1) for old, new in zip(drawn, unseen))
-    )
+    values = Hyperparameters(*(np.concatenate([old, new[:, None]], axis=1) for old, new in zip(drawn, unseen)))
     assignment = np.stack([each["assignment"] for each in records], axis=1).reshape(settings.total, -1)
     return Kinds(values, partition.new_group_weights(stacked("sizes", "constant")), assignment), run
 
@@ -95,20 +81,16 @@ class _Chains:
         self.rows = np.arange(settings.chains)[:, None]
         self.assignment = np.zeros((settings.chains, self.groups), dtype=np.intp)
         start = self.mover.proposal(np.arange(self.groups), self.assignment[0]).centre()
-        self.values = Hyperparameters(
-            *(np.tile(each, (settings.chains, 1, 1)) for each in vars(start).values())
-        )
-        self.log_likelihood = np.zeros(settings.chains)
+        self.values = Hyperparameters(*(np.tile(each, (settings.chains, 1, 1)) for each in vars(start).values()))
+        self.log_likelihood: Array = np.zeros(settings.chains)
 
     def sweep(self, count: int) -> None:
         self._open_slots()
-        if self.groups > 1 and count % (max(3, 100 // self.groups) if count < _SETTLING else 60) == 0:
+        if self.groups > 1 and count % (max(3, 100 // self.groups) if count < _SETTLING else _SPLIT_MERGE_EVERY) == 0:
             for chain, assignment in enumerate(self.assignment):
                 anchors = self._anchors(assignment, count)
                 if len(anchors) == 2:
-                    self.mover.step(
-                        assignment, self.values.taken(chain), anchors, exploring=count < _SETTLING
-                    )
+                    self.mover.step(assignment, self.values.taken(chain), anchors, exploring=count < _SETTLING)
         else:
             self._reassign()
         self._close_slots()
@@ -129,9 +111,7 @@ class _Chains:
             concentration = self.rng.uniform(size=concentration.shape)
         counted = jittered(np.column_stack([(sizes > 0).sum(axis=1), sizes[theirs]]), self.rng)
         return {
-            "watched": np.column_stack(
-                [jittered(1e6 * self.log_likelihood, self.rng), counted, concentration]
-            ),
+            "watched": np.column_stack([jittered(1e6 * self.log_likelihood, self.rng), counted, concentration]),
             "lp": self.log_likelihood,
             "sizes": sizes,
             "assignment": self.assignment.astype(np.int16),
@@ -150,13 +130,9 @@ class _Chains:
         # The stick left unbroken after this many pieces holds about a thousandth of a group.
         spare = 3 + int(self.partition.concentration * np.log(1000 * (1 + self.partition.concentration)))
         slots = self.partition.limit or sizes.shape[1] + spare
-        drawn = (
-            each.reshape(len(sizes), slots, -1) for each in self.prior.draws(len(sizes) * slots, self.rng)
-        )
+        drawn = (each.reshape(len(sizes), slots, -1) for each in self.prior.draws(len(sizes) * slots, self.rng))
         values, occupied = Hyperparameters(*drawn), np.nonzero(sizes)
-        values.log_base[occupied], values.log_concentration[occupied] = vars(
-            self.values.taken(occupied)
-        ).values()
+        values.log_base[occupied], values.log_concentration[occupied] = vars(self.values.taken(occupied)).values()
         self.values = values
 
     def _close_slots(self) -> None:

@@ -36,17 +36,14 @@ class Statistics:
     def of(counts: sparse.csr_array, layout: Layout) -> "Statistics":
         cells = with_totals(counts, layout)
         total, groups = (
-            np.bincount(counts.indices, weight, layout.levels)
-            for weight in (counts.data, counts.data.clip(0, 1))
+            np.bincount(counts.indices, weight, layout.levels) for weight in (counts.data, counts.data.clip(0, 1))
         )
         return Statistics(layout, total, groups, pooled_nodes(cells.col, cells.data))
 
     def log_likelihood(self, log_base: Array, log_concentration: Array) -> Array:
         """Per table, without the multinomial coefficients."""
         layout = self.layout
-        rising = self.nodes.sums(
-            np.log1p(self._ratios(log_base, log_concentration)), layout.levels + layout.tables
-        )
+        rising = self.nodes.sums(np.log1p(self._ratios(log_base, log_concentration)), layout.levels + layout.tables)
         return layout.sum(self.level_total * log_base + rising[: layout.levels]) - rising[layout.levels :]
 
     def information(self, log_base: Array, log_concentration: Array) -> tuple[Array, Array]:
@@ -70,23 +67,17 @@ class GroupLikelihood:
         sign = np.where(cells.col < layout.levels, 1.0, -1.0)
         # The log number of orderings of each group's counts.
         self.log_orderings = -np.bincount(cells.row, sign * gammaln(cells.data + 1), counts.shape[0])
-        self.row, self.column, self.count = (
-            each[cells.data > 1] for each in (cells.row, cells.col, cells.data)
-        )
+        self.row, self.column, self.count = (each[cells.data > 1] for each in (cells.row, cells.col, cells.data))
         first, position = distinct(self.column, self.count)
         self._distinct = self.column[first], self.count[first]
-        self._summing = sparse.csr_array(
-            (sign[cells.data > 1], (self.row, position)), (counts.shape[0], len(first))
-        )
+        self._summing = sparse.csr_array((sign[cells.data > 1], (self.row, position)), (counts.shape[0], len(first)))
 
     def __call__(self, log_base: Array, log_concentration: Array) -> Array:
         """(values, groups): the log probability of one ordering of each group's counts."""
         column, count = self._distinct
         result = np.empty((len(log_base), self.counts.shape[0]))
         for block in blocks(len(log_base), len(column) + self.layout.levels):
-            shapes = np.exp(
-                log_shapes(self.layout, log_base[block], log_concentration[block]).clip(-600, 600)
-            )
+            shapes = np.exp(log_shapes(self.layout, log_base[block], log_concentration[block]).clip(-600, 600))
             rising = log_rising(shapes.T[column], count[:, None])
             result[block] = (self._summing @ rising + self.counts @ log_base[block].T).T
         return result

@@ -74,18 +74,14 @@ def fit_nested(
     def parts(output: sampling.Output) -> tuple[Array, Array]:
         """The log scales and the correlations' Cholesky factors, outermost tier first."""
         log_scale = output["log_scale"].reshape(-1, size, tiers).swapaxes(1, 2)
-        return log_scale[:, ::-1], output["correlation_root"].reshape(-1, size, size, tiers).transpose(
-            0, 3, 2, 1
-        )[:, ::-1]
+        return log_scale[:, ::-1], output["correlation_root"].reshape(-1, size, size, tiers).transpose(0, 3, 2, 1)[
+            :, ::-1
+        ]
 
     def monitor(output: sampling.Output) -> tuple[Sequence[str], Array]:
         log_scale, root = parts(output)
         correlations = root[:, :, *pairs].reshape(len(root), -1)
-        every = [
-            "sigma",
-            *names,
-            *(f"correlation[{position + 1}]" for position in range(correlations.shape[1])),
-        ]
+        every = ["sigma", *names, *(f"correlation[{position + 1}]" for position in range(correlations.shape[1]))]
         return every, np.column_stack([output["log_sigma"], log_scale.reshape(len(root), -1), correlations])
 
     def start(rng: np.random.Generator) -> dict[str, Any]:
@@ -105,9 +101,7 @@ def fit_nested(
         _upward(hierarchy, draws.taken(block))[0][..., 0, :]
         for block in blocks(settings.total, hierarchy.products.size)
     ]
-    return replace(
-        draws, coef=_overall(np.concatenate(tops, axis=-1).transpose(2, 0, 1), sign, settings.rng(9))
-    ), run
+    return replace(draws, coef=_overall(np.concatenate(tops, axis=-1).transpose(2, 0, 1), sign, settings.rng(9))), run
 
 
 def _upward(hierarchy: Hierarchy, draws: NestedDraws) -> tuple[Array, list[list[tuple[Array, Array]]]]:
@@ -140,7 +134,7 @@ def _overall(top: Array, sign: tuple[int, float] | None, rng: np.random.Generato
 
 
 def group_coefficients(hierarchy: Hierarchy, draws: NestedDraws, seed: int) -> Iterator[list[Array]]:
-    """For successive blocks of draws, each tier's whole coefficients as (coefficients, groups, draws); the root first."""
+    """For each block of draws, every tier's coefficients as (coefficients, groups, draws); the root first."""
     rng = np.random.default_rng([seed, 1])
     for block in blocks(len(draws.sigma), hierarchy.products.size):
         some = draws.taken(block)

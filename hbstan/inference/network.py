@@ -43,9 +43,7 @@ class Network:
         if len(hidden) > 1:
             return (hidden @ output[:, 1:] + output[:, :1]).transpose(1, 2, 0)
         output = output.transpose(1, 2, 0)
-        return (hidden[0] @ output[1:].reshape(len(output) - 1, -1)).reshape(
-            len(x), *output.shape[1:]
-        ) + output[0]
+        return (hidden[0] @ output[1:].reshape(len(output) - 1, -1)).reshape(len(x), *output.shape[1:]) + output[0]
 
 
 @dataclass(frozen=True)
@@ -101,17 +99,11 @@ class Task:
 
     def first_guess(self, start: Array | None, rng: np.random.Generator) -> Network:
         input_sd, output_sd = self.sds(1)
-        first = (
-            rng.normal(size=(len(input_sd), self.hidden)) * input_sd[:, None] * 0.7
-            if start is None
-            else start
-        )
+        first = rng.normal(size=(len(input_sd), self.hidden)) * input_sd[:, None] * 0.7 if start is None else start
         return Network(first[None], rng.normal(size=(1, len(output_sd), self.counts.shape[1])) * 0.1)
 
 
-def sample_network(
-    task: Task, scale: float, start: Array | None, settings: sampling.Settings
-) -> tuple[Network, Run]:
+def sample_network(task: Task, scale: float, start: Array | None, settings: sampling.Settings) -> tuple[Network, Run]:
     probe = task.taken(evenly(len(task.x), max(1, 60 // task.counts.shape[1])))
 
     def monitor(output: sampling.Output) -> tuple[list[str], Array]:
@@ -119,10 +111,7 @@ def sample_network(
         names = [f"prediction[{row + 1}, {column + 1}]" for row, column in np.ndindex(values.shape[:2])]
         return names, values.reshape(len(names), -1).T
 
-    attempts = (
-        sampling.Attempt(200, 0.85, "unit_e", depth=6),
-        sampling.Attempt(400, 0.97, "unit_e", depth=8),
-    )
+    attempts = (sampling.Attempt(200, 0.85, "unit_e", depth=6), sampling.Attempt(400, 0.97, "unit_e", depth=8))
     output, result = sampling.sample(
         "neural",
         task.stan_data(scale),
@@ -138,12 +127,7 @@ def sample_network(
 def _optimised(task: Task, network: Network, scale: float, steps: int, seed: int) -> Network:
     method = f"method=optimize algorithm=lbfgs history_size=20 iter={steps}"
     output = run(
-        "neural",
-        method,
-        task.stan_data(scale),
-        [task.standardised(network, scale)],
-        seed,
-        "fitting the hidden layer",
+        "neural", method, task.stan_data(scale), [task.standardised(network, scale)], seed, "fitting the hidden layer"
     )
     return task.network(output, scale)
 
@@ -192,9 +176,7 @@ def _top(task: Task, hidden: Array, sd: float, settings: sampling.Settings) -> t
 
     if task.many_labels:
         pairs = (np.column_stack([task.total - yes, yes]).clip(0) for yes in task.counts.T)
-        parts = [
-            fitted(counts, sd / np.sqrt(2), lambda coef: coef[..., 1:] - coef[..., :1]) for counts in pairs
-        ]
+        parts = [fitted(counts, sd / np.sqrt(2), lambda coef: coef[..., 1:] - coef[..., :1]) for counts in pairs]
     else:
         parts = [fitted(task.counts, sd, lambda coef: coef)]
     size = min(len(coef) for coef, _ in parts)

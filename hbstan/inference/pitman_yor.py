@@ -38,9 +38,7 @@ class Tree:
         contexts, cells = [np.zeros(len(grams), dtype=np.int64)], []
         for order, keys in enumerate(self.cells):
             if order:
-                contexts.append(
-                    _position(self.contexts[order], contexts[-1] * self.width + grams[:, -1 - order])
-                )
+                contexts.append(_position(self.contexts[order], contexts[-1] * self.width + grams[:, -1 - order]))
             cells.append(_position(keys, contexts[-1] * self.width + grams[:, -1]))
         return contexts, cells
 
@@ -80,11 +78,7 @@ class Restaurants:
 
 
 def fit_restaurants(
-    grams: Array,
-    vocabulary: int,
-    discount: Beta | Array,
-    concentration: PositivePrior | Array,
-    settings: Settings,
+    grams: Array, vocabulary: int, discount: Beta | Array, concentration: PositivePrior | Array, settings: Settings
 ) -> tuple[Restaurants, Run]:
     """`grams` is (tokens, order) of codes; a context may also hold the start marker, `vocabulary`."""
     tree, data = _count(grams, vocabulary + 1)
@@ -103,19 +97,13 @@ def fit_restaurants(
         seed = int(settings.rng(attempt).integers(2**31))
         method = "method=sample num_warmup=0 num_samples=1 adapt engaged=0 algorithm=fixed_param"
         output = run(
-            "pitman_yor",
-            method,
-            data | {"warmup": max(50, sweeps // 6), "kept": sweeps},
-            [{}] * settings.chains,
-            seed,
+            "pitman_yor", method, data | {"warmup": max(50, sweeps // 6), "kept": sweeps}, [{}] * settings.chains, seed
         )
         drawn = {
             name: output[name].reshape(settings.chains, orders, sweeps).swapaxes(1, 2)
             for name in ("discount", "concentration")
         }
-        names = [
-            f"{name}[{order + 1}]" for name, watch in zip(drawn, learnt) if watch for order in range(orders)
-        ]
+        names = [f"{name}[{order + 1}]" for name, watch in zip(drawn, learnt) if watch for order in range(orders)]
         watched = [values for values, watch in zip(drawn.values(), learnt) if watch]
         fit = output["log_predictive"][:, 0]
         varying = np.dstack([*watched, jittered(1e9 * fit, settings.rng(9))])
@@ -134,12 +122,8 @@ def _count(grams: Array, width: int) -> tuple[Tree, dict[str, Any]]:
     tree, parents, tokens = Tree(width, [], []), [], []
     context, cell = np.zeros(len(grams), dtype=np.int64), np.full(len(grams), -1)
     for order in range(grams.shape[1]):
-        keys, context = np.unique(
-            context * width + (grams[:, -1 - order] if order else 0), return_inverse=True
-        )
-        cells, position, count = np.unique(
-            context * width + grams[:, -1], return_inverse=True, return_counts=True
-        )
+        keys, context = np.unique(context * width + (grams[:, -1 - order] if order else 0), return_inverse=True)
+        cells, position, count = np.unique(context * width + grams[:, -1], return_inverse=True, return_counts=True)
         parents.append(np.empty(len(cells), dtype=int))
         parents[-1][position] = cell
         cell = position + sum(map(len, tree.cells))
@@ -151,9 +135,7 @@ def _count(grams: Array, width: int) -> tuple[Tree, dict[str, Any]]:
         "cell_start": np.cumsum([1, *map(len, tree.cells)]),
         "context_start": context_start,
         "parent": np.concatenate(parents) + 1,
-        "context": np.concatenate(
-            [cells // width + start for cells, start in zip(tree.cells, context_start)]
-        ),
+        "context": np.concatenate([cells // width + start for cells, start in zip(tree.cells, context_start)]),
         "tokens": np.concatenate(tokens),
     }
     return tree, data

@@ -38,9 +38,7 @@ class Problem:
     @cached_property
     def indexed(self) -> sparse.csr_array:
         rows = np.tile(np.arange(len(self.x)), len(self.level))
-        return sparse.csr_array(
-            (self.value.ravel(), (rows, self.level.ravel())), (len(self.x), sum(self.block_sizes))
-        )
+        return sparse.csr_array((self.value.ravel(), (rows, self.level.ravel())), (len(self.x), sum(self.block_sizes)))
 
     @property
     def dense(self) -> int:
@@ -78,9 +76,7 @@ class Problem:
         rows: Array | slice = slice(None)
         if self.x.dtype == np.float32:
             ordered = np.sort(weight)
-            rows = np.flatnonzero(
-                weight >= ordered[np.searchsorted(np.cumsum(ordered), lost * ordered.sum())]
-            )
+            rows = np.flatnonzero(weight >= ordered[np.searchsorted(np.cumsum(ordered), lost * ordered.sum())])
         scaled = self.x[rows] * np.sqrt(weight[rows]).astype(self.x.dtype)[:, None]
         return scaled.T @ scaled
 
@@ -92,9 +88,7 @@ class _Kronecker:
         chance = softmax(problem.logits(coef), axis=0)
         weight = problem.total * (1 - (chance**2).sum(axis=0)) + 1e-12
         by_class = np.diag(chance @ problem.total) - (chance * problem.total) @ chance.T
-        class_values, self.class_axes = np.linalg.eigh(
-            problem.basis.T @ by_class @ problem.basis / weight.sum()
-        )
+        class_values, self.class_axes = np.linalg.eigh(problem.basis.T @ by_class @ problem.basis / weight.sum())
         gram = problem.gram(weight, 0.02).astype(float)
         self.lean = gram[0, 1:] / gram[0, 0]  # the intercept follows the slopes
         values, self.axes = np.linalg.eigh(gram[1:, 1:] - np.outer(self.lean, gram[0, 1:]))
@@ -105,9 +99,7 @@ class _Kronecker:
 
     def onto_axes(self, values: Array, is_gradient: bool = False) -> Array:
         turned = values @ self.class_axes
-        turned[self.slopes] = self.axes.T @ (
-            turned[self.slopes] - is_gradient * np.outer(self.lean, turned[0])
-        )
+        turned[self.slopes] = self.axes.T @ (turned[self.slopes] - is_gradient * np.outer(self.lean, turned[0]))
         return turned
 
     def from_axes(self, values: Array) -> Array:
@@ -117,9 +109,7 @@ class _Kronecker:
         return turned
 
 
-def _descend(
-    problem: Problem, coef: Array, precision: Array, curvature: _Kronecker, steps: int
-) -> tuple[Array, bool]:
+def _descend(problem: Problem, coef: Array, precision: Array, curvature: _Kronecker, steps: int) -> tuple[Array, bool]:
     width = (curvature.information + precision[:, None]) ** -0.5
 
     def loss(z: Array) -> tuple[float, Array]:
@@ -127,21 +117,15 @@ def _descend(
         return value, (width * curvature.onto_axes(gradient, is_gradient=True)).ravel()
 
     found = minimize(
-        loss,
-        np.zeros(coef.size),
-        jac=True,
-        method="L-BFGS-B",
-        options={"maxiter": steps, "gtol": 0.02, "ftol": 0},
+        loss, np.zeros(coef.size), jac=True, method="L-BFGS-B", options={"maxiter": steps, "gtol": 0.02, "ftol": 0}
     )
     return coef + curvature.from_axes(width * found.x.reshape(coef.shape)), found.nit < steps
 
 
-def find_mode(problem: Problem, scale: PositivePrior | float) -> tuple[Array, Array, Array]:
+def _find_mode(problem: Problem, scale: PositivePrior | float) -> tuple[Array, Array, Array]:
     """The coefficients' mode, with the mean and sd of each log scale under the Laplace approximation."""
     scales = 1 + len(problem.block_sizes)
-    log_scale = np.full(
-        scales, -0.5 * np.log(problem.dense) if isinstance(scale, PositivePrior) else np.log(scale)
-    )
+    log_scale = np.full(scales, -0.5 * np.log(problem.dense) if isinstance(scale, PositivePrior) else np.log(scale))
     coef, sd = np.zeros((len(problem.scale_of), problem.basis.shape[1])), np.zeros(scales)
     coef[0] = np.log(problem.counts.sum(axis=0)) @ problem.basis
     curvature = _Kronecker(problem, coef)
@@ -167,9 +151,9 @@ def _scale_posteriors(
     for block in range(len(log_scale)):
         rows = 1 + np.flatnonzero(problem.scale_of[1:] == block)
         precision = curvature.information[rows].ravel() + np.exp(-2 * _LOG_SCALES)[:, None]
-        evidence = (pull[rows].ravel() ** 2 / precision - np.log(precision)).sum(
-            axis=1
-        ) / 2 - precision.shape[1] * _LOG_SCALES
+        evidence = (pull[rows].ravel() ** 2 / precision - np.log(precision)).sum(axis=1) / 2 - precision.shape[
+            1
+        ] * _LOG_SCALES
         weight = softmax(evidence + prior.log_density(_LOG_SCALES))
         mean[block] = weight @ _LOG_SCALES
         sd[block] = np.sqrt(weight @ (_LOG_SCALES - mean[block]) ** 2 + 1e-4)
@@ -197,16 +181,13 @@ class Curvature:
         basis, indexed, size = problem.basis, problem.indexed, range(self.contrasts)
         mean = basis.T @ chance
         weights = [
-            [problem.total * ((basis[:, i] * basis[:, j]) @ chance - mean[i] * mean[j]) for j in size]
-            for i in size
+            [problem.total * ((basis[:, i] * basis[:, j]) @ chance - mean[i] * mean[j]) for j in size] for i in size
         ]
         weighted = [[indexed.T * weight for weight in row] for row in weights]
         parts = [[each @ indexed for each in row] for row in weighted]
         self.level_blocks = np.array([[part.diagonal() for part in row] for row in parts]).transpose(2, 0, 1)
         conditional = sparse.block_array(parts) + sparse.diags_array(np.tile(precision, self.contrasts))
-        self.factors = splu(
-            conditional.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-        )
+        self.factors = splu(conditional.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         cross = np.block([[each @ problem.x for each in row] for row in weighted])
         self.slope = -self.factors.solve(cross)
         self.marginal += cross.T @ self.slope
@@ -217,8 +198,7 @@ class Curvature:
     def joined(self, dense: Array, levels: Array) -> Array:
         """The inverse of `split`, over any leading axes."""
         parts = [
-            each.reshape(*each.shape[:-1], self.contrasts, each.shape[-1] // self.contrasts)
-            for each in (dense, levels)
+            each.reshape(*each.shape[:-1], self.contrasts, each.shape[-1] // self.contrasts) for each in (dense, levels)
         ]
         return np.concatenate(parts, axis=-1).swapaxes(-1, -2)
 
@@ -249,17 +229,13 @@ def _dense_hessian(problem: Problem, chance: Array) -> Array:
         by_class[first, second] = by_class[second, first] = -gram
         by_class[first, first] += gram
         by_class[second, second] += gram
-    turned = problem.basis.T @ (problem.basis.T @ by_class.reshape(classes, -1)).reshape(
-        classes - 1, classes, -1
-    )
+    turned = problem.basis.T @ (problem.basis.T @ by_class.reshape(classes, -1)).reshape(classes - 1, classes, -1)
     return (
-        turned.reshape(classes - 1, classes - 1, columns, columns)
-        .swapaxes(1, 2)
-        .reshape((classes - 1) * columns, -1)
+        turned.reshape(classes - 1, classes - 1, columns, columns).swapaxes(1, 2).reshape((classes - 1) * columns, -1)
     )
 
 
-def polish(problem: Problem, coef: Array, precision: Array, curvature: Curvature) -> tuple[Array, float]:
+def _polish(problem: Problem, coef: Array, precision: Array, curvature: Curvature) -> tuple[Array, float]:
     """Newton steps with a fixed Hessian. Also returns the squared distance left to the mode, in posterior sds."""
     value, gradient = problem.loss(coef, precision)
     for _ in range(20 if problem.x.dtype == float else 3):
@@ -270,3 +246,23 @@ def polish(problem: Problem, coef: Array, precision: Array, curvature: Curvature
             break
         coef, value, gradient = coef - step, next_value, next_gradient
     return coef, distance
+
+
+@dataclass(frozen=True)
+class Peak:
+    problem: Problem
+    coef: Array
+    log_scale: Array
+    log_scale_sd: Array  # zero where the scale is fixed
+    curvature: Curvature
+    distance: float
+
+    @staticmethod
+    def of(problem: Problem, scale: PositivePrior | float) -> "Peak":
+        coef, log_scale, sd = _find_mode(problem, scale)
+        curvature = Curvature(problem, coef, problem.prior_precision(log_scale))
+        coef, distance = _polish(problem, coef, problem.prior_precision(log_scale), curvature)
+        return Peak(problem, coef, log_scale, sd, curvature, distance)
+
+    def loss(self, coef: Array) -> tuple[float, Array]:
+        return self.problem.loss(coef, self.problem.prior_precision(self.log_scale))

@@ -33,12 +33,7 @@ class PartitionPrior:
     def log_split(self, first: int, second: int, merged_kinds: int) -> float:
         """How much more probable two kinds of these sizes are than their union."""
         if self.limit is None:
-            return (
-                math.log(self.concentration)
-                + math.lgamma(first)
-                + math.lgamma(second)
-                - math.lgamma(first + second)
-            )
+            return math.log(self.concentration) + math.lgamma(first) + math.lgamma(second) - math.lgamma(first + second)
         ways = math.lgamma(first + 1) + math.lgamma(second + 1) - math.lgamma(first + second + 1)
         return math.log(self.limit - merged_kinds) + ways
 
@@ -83,13 +78,10 @@ class _Proposal:
         ratio = self.prior.log_density(log_base, log_concentration).sum()
         if self.prior.fixed_base is None:
             unscaled = layout.log_normalised(log_base - self.log_base + np.log(self.shape))
-            ratio -= (
-                gammaln(layout.sum(self.shape)).sum() + (self.shape * unscaled - gammaln(self.shape)).sum()
-            )
+            ratio -= gammaln(layout.sum(self.shape)).sum() + (self.shape * unscaled - gammaln(self.shape)).sum()
         if self.prior.fixed_concentration is None:
             ratio -= (
-                _STANDARD_T.log_density((log_concentration - self.log_concentration) / self.sd)
-                - np.log(self.sd)
+                _STANDARD_T.log_density((log_concentration - self.log_concentration) / self.sd) - np.log(self.sd)
             ).sum()
         return float(ratio)
 
@@ -105,9 +97,7 @@ class SplitMerge:
     partition: PartitionPrior
     rng: np.random.Generator
 
-    def step(
-        self, assignment: Array, kinds: Hyperparameters, anchors: Array, exploring: bool = False
-    ) -> None:
+    def step(self, assignment: Array, kinds: Hyperparameters, anchors: Array, exploring: bool = False) -> None:
         """Split the anchors' kind if they share one, or else merge theirs; in place. `kinds` has a vacant slot.
 
         `exploring` is for warm-up, as it is not reversible. It tries splits that are not yet good, since Gibbs
@@ -121,9 +111,7 @@ class SplitMerge:
         merged = self.proposal(members, np.zeros(len(members), dtype=np.intp))
         if exploring and not splitting:
             sizes = np.array([(assignment == slot).sum() for slot in slots])
-            log_sides = log_softmax(
-                self._log_likelihood(kinds.taken(slots))[:, members].T + np.log(sizes), axis=1
-            )
+            log_sides = log_softmax(self._log_likelihood(kinds.taken(slots))[:, members].T + np.log(sizes), axis=1)
         else:
             log_sides = self._launch(members, anchors, merged.centre())
         side = choose(log_sides, self.rng) if splitting else (assignment[members] == slots[1]).astype(np.intp)
@@ -145,10 +133,7 @@ class SplitMerge:
             vacant = np.setdiff1d(np.arange(len(kinds)), occupied)[:1]
             targets, values = (np.append(slots[0], vacant), two) if splitting else (slots[:1], one)
             assignment[members] = targets[side * splitting]
-            kinds.log_base[targets], kinds.log_concentration[targets] = (
-                values.log_base,
-                values.log_concentration,
-            )
+            kinds.log_base[targets], kinds.log_concentration[targets] = (values.log_base, values.log_concentration)
 
     def _log_likelihood(self, values: Hyperparameters) -> Array:
         return self.likelihood(values.log_base, values.log_concentration)
@@ -163,10 +148,9 @@ class SplitMerge:
         layout, positions = self.pools.layout, np.searchsorted(members, anchors)
         counts = self.likelihood.counts[anchors].toarray()
         halfway = merged.base + counts / (layout.sum(counts) + 1)[:, layout.table]
-        sides = Hyperparameters(
-            layout.log_normalised(np.log(halfway)), np.repeat(merged.log_concentration, 2, axis=0)
-        )
-        side, sizes = np.full(len(members), -1), np.ones(2)
+        sides = Hyperparameters(layout.log_normalised(np.log(halfway)), np.repeat(merged.log_concentration, 2, axis=0))
+        side: Array = np.full(len(members), -1)
+        sizes: Array = np.ones(2)
         for _ in range(_LAUNCH_ROUNDS):
             scores = self._log_likelihood(sides)[:, members].T + np.log(sizes)
             scores[positions] = [[0, -np.inf], [-np.inf, 0]]

@@ -69,14 +69,12 @@ def fit_structured(
     watched[-data["D"] - 1 :] = prior.fixed_concentration is None
 
     def drawn(output: sampling.Output) -> RateDraws:
-        return RateDraws(
-            output["logits"], output.get("coef", output["logits"][:, :0]), output["log_concentration"]
-        )
+        return RateDraws(output["logits"], output.get("coef", output["logits"][:, :0]), output["log_concentration"])
 
     def monitor(output: sampling.Output) -> tuple[Sequence[str], Array]:
-        return [name for name, watch in zip(names, watched) if watch], np.hstack(
-            [*vars(drawn(output)).values()]
-        )[:, watched]
+        return [name for name, watch in zip(names, watched) if watch], np.hstack([*vars(drawn(output)).values()])[
+            :, watched
+        ]
 
     plain = not data["N"] and prior.fixed_concentration is None and data["map"][-1].max() < 0.15
     attempts = (sampling.WHITENED if plain else sampling.Attempt(250, 0.85), *sampling.CAREFUL)
@@ -85,9 +83,7 @@ def fit_structured(
     return drawn(output), run
 
 
-def stan_data(
-    successes: Array, trials: Array, structure: Structure, prior: Hyperprior, scale: float
-) -> dict[str, Any]:
+def stan_data(successes: Array, trials: Array, structure: Structure, prior: Hyperprior, scale: float) -> dict[str, Any]:
     pilot = _pilot(successes, trials, structure, prior, scale)
     first, cell = distinct(structure.parent, structure.offset, *structure.design.T)
     pooled = 4 * len(first) <= len(cell)  # a cell's nodes cost about as much as four groups
@@ -178,10 +174,7 @@ def _smooth(
 ) -> tuple[Array, Array]:
     """Pass estimates up the tree and shrink them on the way down, updating the three arrays in place."""
     starts = structure.tier_starts
-    tiers = [
-        (tier, slice(*starts[tier : tier + 2]), parents)
-        for tier, parents in enumerate(structure.tier_parents)
-    ]
+    tiers = [(tier, slice(*starts[tier : tier + 2]), parents) for tier, parents in enumerate(structure.tier_parents)]
     for tier, rows, parents in reversed(tiers):
         weight = 1 / (variance[tier] + 1 / information[rows])
         above = np.unique(parents)

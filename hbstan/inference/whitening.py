@@ -106,11 +106,7 @@ class Whitening:
 
 def sparse_data(name: str, matrix: sparse.csr_array) -> dict[str, Any]:
     """A matrix as Stan's `csr_matrix_times_vector` takes it."""
-    return {
-        f"{name}_value": matrix.data,
-        f"{name}_column": matrix.indices + 1,
-        f"{name}_start": matrix.indptr + 1,
-    }
+    return {f"{name}_value": matrix.data, f"{name}_column": matrix.indices + 1, f"{name}_start": matrix.indptr + 1}
 
 
 def whiten(statistics: Statistics, prior: Hyperprior, mode: Mode) -> Whitening:
@@ -130,8 +126,7 @@ def whiten(statistics: Statistics, prior: Hyperprior, mode: Mode) -> Whitening:
     # Few groups with many counts fix the base only as well as they resemble each other.
     pooled = statistics.level_total + prior.pseudocounts
     floor = (
-        (1 / pooled + 1 / pooled[reference][layout.table])
-        / (1 / precision + 1 / precision[reference][layout.table])
+        (1 / pooled + 1 / pooled[reference][layout.table]) / (1 / precision + 1 / precision[reference][layout.table])
     ).clip(max=1)
     log_concentration = prior.log_concentration(mode.free, mode.log_base).clip(max=300)
     return Whitening(

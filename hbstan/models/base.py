@@ -167,9 +167,7 @@ class Model:
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as attributes."""
-        vars(self).update(
-            {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
-        )
+        vars(self).update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -198,7 +196,9 @@ class Model:
         return Settings.of(self.n_chains, self.n_draws, self.seed_)
 
     def _export(self, extra: dict[str, dict[str, Variable]]) -> Any:
-        groups = {**extra, "posterior": self._variables() | extra.get("posterior", {})}
+        # ArviZ cannot summarise the infinite concentration of complete pooling.
+        finite = {name: each for name, each in self._variables().items() if np.isfinite(each.values).any()}
+        groups = {**extra, "posterior": finite | extra.get("posterior", {})}
         return to_datatree(self.run_, groups, self._settings().chains)
 
     def _check_draws_fit(self, columns: int) -> None:
@@ -218,9 +218,7 @@ class Model:
     def _warn_if_failed(self) -> None:
         diagnostics = self.run_.diagnostics
         if not diagnostics.ok:
-            warnings.warn(
-                " ".join([diagnostics.verdict(), *diagnostics.problems]), ConvergenceWarning, stacklevel=3
-            )
+            warnings.warn(" ".join([diagnostics.verdict(), *diagnostics.problems]), ConvergenceWarning, stacklevel=3)
 
 
 _SHORT = reprlib.Repr()

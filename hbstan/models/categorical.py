@@ -38,37 +38,27 @@ class CategoricalEstimator(CountModel, Estimator):
     def _open(self, X: Any, y: Any, sample_weight: Any, first: bool) -> tuple[Any, Any, Any]:
         """The data as a frame or as chunks, noting its columns if this is the first fit."""
         if is_dask(X):
-            series = {
-                name: value for name, value in (("(y)", y), ("(weight)", sample_weight)) if is_dask(value)
-            }
+            series = {name: value for name, value in (("(y)", y), ("(weight)", sample_weight)) if is_dask(value)}
             X, y, sample_weight = (
                 X.assign(**series),
                 "(y)" if is_dask(y) else y,
                 "(weight)" if is_dask(sample_weight) else sample_weight,
             )
-        if is_chunked(X) and any(
-            value is not None and not isinstance(value, str) for value in (y, sample_weight)
-        ):
+        if is_chunked(X) and any(value is not None and not isinstance(value, str) for value in (y, sample_weight)):
             raise OptionError("With data in chunks or partitions, y and sample_weight must name columns.")
         X, example = with_example(X if is_chunked(X) else feature_frame(X))
         if first:
             self._name_features([name for name in example.columns if name not in roles(y, sample_weight)])
-            self.unbinned_ = [
-                name for name, dtype in example.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)
-            ]
+            self.unbinned_ = [name for name, dtype in example.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
         return X, y, sample_weight
 
-    def _reduce(
-        self, data: Any, y: Any, sample_weight: Any, count: Counter[T], add: Callable[[Sequence[T]], T]
-    ) -> T:
+    def _reduce(self, data: Any, y: Any, sample_weight: Any, count: Counter[T], add: Callable[[Sequence[T]], T]) -> T:
         """`count(features, classes, weights)` on each chunk's rows that have any weight, added up."""
 
         def counted(chunk: pd.DataFrame) -> T:
             weight = row_weights(sample_weight, chunk)
             codes, classes = (
-                class_codes(y, chunk)
-                if self._has_target
-                else (np.zeros(len(chunk), np.intp), pd.RangeIndex(1))
+                class_codes(y, chunk) if self._has_target else (np.zeros(len(chunk), np.intp), pd.RangeIndex(1))
             )
             frame = self._matched(chunk.drop(columns=roles(y, sample_weight)))
             if (weight == 0).any():
@@ -85,9 +75,7 @@ class CategoricalEstimator(CountModel, Estimator):
         for name, tally in zip(self.features_, tallies):
             if not len(tally.levels) and name not in levels:  # every value is missing
                 tally = Tally(tally.groups, pd.Index(["(none)"]), sparse.csr_array((len(tally.groups), 1)))
-            final.append(
-                bins.discretised(tally, name, levels.get(name), None if name in self.unbinned_ else most)
-            )
+            final.append(bins.discretised(tally, name, levels.get(name), None if name in self.unbinned_ else most))
         return final
 
     def _learn(
@@ -97,20 +85,14 @@ class CategoricalEstimator(CountModel, Estimator):
         check_choice("method", self.method, ("auto", "nuts", "empirical_bayes"))
         prior = Hyperprior.of_pseudocounts(levels, 1) if skip else self._hyperprior(levels)
         names = parameter_names(tables, levels)
-        self.hyperparameters_, self.run_ = fit_hyperparameters(
-            counts, prior, self.method, self._start(), names
-        )
+        self.hyperparameters_, self.run_ = fit_hyperparameters(counts, prior, self.method, self._start(), names)
 
     def _over(self, counts: sparse.csr_array, levels: Sequence[pd.Index]) -> Distributions:
         return Distributions.of_one_kind(Layout.of(levels), counts, self.hyperparameters_)
 
     def _binning_note(self, levels: Sequence[pd.Index]) -> str:
         binned = [repr(name) for name, each in zip(self.features_, levels) if bins.is_binned(each)]
-        return (
-            f", with {', '.join(binned[:5])}{' and others' * (len(binned) > 5)} cut into bins"
-            if binned
-            else ""
-        )
+        return f", with {', '.join(binned[:5])}{' and others' * (len(binned) > 5)} cut into bins" if binned else ""
 
 
 def check_some_weight(total: float) -> None:

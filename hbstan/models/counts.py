@@ -84,10 +84,7 @@ def check_declared(levels: Any, features: Sequence[Any]) -> dict[Any, Any]:
 
 
 def hyperparameter_variables(
-    values: Hyperparameters,
-    features: Sequence[Any],
-    levels: Sequence[pd.Index],
-    kinds: pd.Index | None = None,
+    values: Hyperparameters, features: Sequence[Any], levels: Sequence[pd.Index], kinds: pd.Index | None = None
 ) -> dict[str, Variable]:
     """Labelled draws. `features` is [None] for a lone table."""
     outer: dict[str, Any] = {} if kinds is None else {"kind": kinds}
@@ -98,17 +95,12 @@ def hyperparameter_variables(
         tables, cells = outer | {"feature": features}, outer | {"level": names}
     return {
         name: Variable(draws.reshape(len(draws), *map(len, dims.values())), dims)
-        for name, draws, dims in (
-            ("concentration", values.concentration, tables),
-            ("base", values.base, cells),
-        )
+        for name, draws, dims in (("concentration", values.concentration, tables), ("base", values.base, cells))
     }
 
 
 def parameter_names(tables: Sequence[Any], levels: Sequence[pd.Index]) -> list[str]:
     """Names for every level's base and then every table's concentration. A lone table may be None."""
     prefixes = ["" if table is None else f"{table}=" for table in tables]
-    bases = [
-        f"base[{prefix}{level}]" for prefix, each in zip(prefixes, levels) for level in label_texts(each)
-    ]
+    bases = [f"base[{prefix}{level}]" for prefix, each in zip(prefixes, levels) for level in label_texts(each)]
     return [*bases, *("concentration" if table is None else f"concentration[{table}]" for table in tables)]

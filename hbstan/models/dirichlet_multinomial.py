@@ -69,9 +69,7 @@ class DirichletMultinomial(GroupedCounts):
         self._store(locals())
 
     @fitting
-    def fit(
-        self, data: Any, *, group: Any = None, level: Any = None, count: Any = None, kind: Any = None
-    ) -> Self:
+    def fit(self, data: Any, *, group: Any = None, level: Any = None, count: Any = None, kind: Any = None) -> Self:
         """Fit to groups x levels (a table, an array or a sparse matrix), or to long form.
 
         Parameters
@@ -83,12 +81,7 @@ class DirichletMultinomial(GroupedCounts):
         kind
             Known kinds: a column, or one label per group.
         """
-        self.columns_ = {
-            "group": group,
-            "level": level,
-            "count": count,
-            "kind": None if _listed(kind) else kind,
-        }
+        self.columns_ = {"group": group, "level": level, "count": count, "kind": None if _listed(kind) else kind}
         tally, *known = _read(data, group, level, count, kind)
         return self._fit(tally, known[0] if known else None)
 
@@ -106,13 +99,9 @@ class DirichletMultinomial(GroupedCounts):
     def _fit(self, tally: Tally, known_kinds: Tally | None) -> Self:
         if self.levels is not None or self._past() or self.columns_["level"] is not None:
             past = [model.tallies_[0].levels for model in self._past()[:1]]
-            tally = counts.declared(
-                tally, "the table", next(iter(past), None) if self.levels is None else self.levels
-            )
+            tally = counts.declared(tally, "the table", next(iter(past), None) if self.levels is None else self.levels)
         if len(tally.levels) < 2 and len(tally.groups):
-            raise DataError(
-                f"There must be at least two levels, not {tally.levels.tolist()}. Declare them in levels=."
-            )
+            raise DataError(f"There must be at least two levels, not {tally.levels.tolist()}. Declare them in levels=.")
         refuse_totals(tally.groups, tally.counts)
         refuse_totals(tally.levels, tally.counts.T.tocsr())
         self._fit_tallies([tally], known_kinds)
@@ -124,9 +113,7 @@ class DirichletMultinomial(GroupedCounts):
         if isinstance(data, pd.DataFrame | pd.Series | dict):
             data = frames.as_rows(data)
             long = self.columns_["level"] is not None and self.columns_["level"] in data
-            present = {
-                role: name for role, name in self.columns_.items() if set(frames.names_of(name)) <= set(data)
-            }
+            present = {role: name for role, name in self.columns_.items() if set(frames.names_of(name)) <= set(data)}
             tally = counts.count_table(data, **(self.columns_ | {"kind": None} if long else present))[0]
             return self._aligned([tally]), tally.groups
         tally = counts.count_table(data if sparse.issparse(data) else np.atleast_2d(data))[0]
@@ -160,9 +147,7 @@ class DirichletMultinomial(GroupedCounts):
     @result
     def predict_new(self, counts: Any = None, *, kind: Any = None) -> pd.DataFrame:
         """The distribution of a new group, or of each new group given a row of its first `counts`."""
-        matrix, index = (
-            (self._empty(), pd.Index(["new"], name="group")) if counts is None else self._bags(counts)
-        )
+        matrix, index = (self._empty(), pd.Index(["new"], name="group")) if counts is None else self._bags(counts)
         new = self._new_groups(matrix, kind).thinned(1e8 / (matrix.nnz + len(index)))
         return pd.DataFrame(new.means(), index, self._levels()[0])
 
@@ -171,32 +156,22 @@ class DirichletMultinomial(GroupedCounts):
         """The log probability of each bag of counts, in any order, from a new group or from `group`."""
         matrix, index = self._bags(counts)
         orderings = self._distributions()[0].new(matrix).log_orderings()
-        return pd.Series(
-            self._log_probability(matrix, group, kind) + orderings, index, name="log_probability"
-        )
+        return pd.Series(self._log_probability(matrix, group, kind) + orderings, index, name="log_probability")
 
     @result
     def sequence_log_probability(self, sequence: Any, *, group: Any = None, kind: Any = None) -> float:
         """The log probability of these levels in this order, from a new group or from `group`."""
         levels = self._levels()[0]
-        codes = labels.locate(
-            levels, labels.as_labels(list(sequence), levels), "level", "Declare it in levels=."
-        )
+        codes = labels.locate(levels, labels.as_labels(list(sequence), levels), "level", "Declare it in levels=.")
         return float(
-            self._log_probability(
-                sparse.csr_array([np.bincount(codes, minlength=len(levels)) * 1.0]), group, kind
-            )[0]
+            self._log_probability(sparse.csr_array([np.bincount(codes, minlength=len(levels)) * 1.0]), group, kind)[0]
         )
 
     def _log_probability(self, matrix: sparse.csr_array, group: Any, kind: Any) -> Any:
         bags = matrix.shape[0]
         if group is not None and kind is not None:
             raise OptionError("Give group= or kind=, not both: a fitted group has its own kind.")
-        source = (
-            self._new_groups(self._empty(bags), kind)
-            if group is None
-            else self._distributions([group] * bags)[0]
-        )
+        source = self._new_groups(self._empty(bags), kind) if group is None else self._distributions([group] * bags)[0]
         return source.thinned(1e8 / (matrix.nnz + bags)).log_probability(matrix)
 
     @result
@@ -213,15 +188,11 @@ class DirichletMultinomial(GroupedCounts):
         rng = np.random.default_rng(seed_of(random_state))
         source = self._new_groups(self._empty(), None) if group is None else self._distributions([group])[0]
         shares = source.draw(rng, rng.integers(len(source.values), size=check_whole("n", n)))
-        return pd.DataFrame(
-            rng.multinomial(check_whole("trials", trials, 0), shares), columns=self._levels()[0]
-        )
+        return pd.DataFrame(rng.multinomial(check_whole("trials", trials, 0), shares), columns=self._levels()[0])
 
     def _fitted_to(self) -> str:
         tally = self.tallies_[0]
-        return (
-            f"{len(tally.groups):,} groups x {len(tally.levels):,} levels, {tally.counts.sum():,.0f} counts"
-        )
+        return f"{len(tally.groups):,} groups x {len(tally.levels):,} levels, {tally.counts.sum():,.0f} counts"
 
     def _findings(self) -> dict[str, pd.DataFrame]:
         groups = self._groups()[: max(1, 100 // len(self._levels()[0]))]
@@ -232,9 +203,7 @@ class DirichletMultinomial(GroupedCounts):
         def base(ax: Any) -> Any:
             variable = self._variables()["base"]
             table = medians(variable.values, [name[5:-1] for name in variable.names("base")], 0.95)
-            return plots.intervals(
-                table.nlargest(plots.MOST_LABELS, "median"), "Base, for the commonest levels", ax=ax
-            )
+            return plots.intervals(table.nlargest(plots.MOST_LABELS, "median"), "Base, for the commonest levels", ax=ax)
 
         return {"base": base, **super()._plots()}
 

@@ -49,7 +49,7 @@ class Estimator(Model, BaseEstimator):
         if not names:
             raise DataError("There are no feature columns.")
         self.features_, self.n_features_in_ = names, len(names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, dtype=object)
 
@@ -66,20 +66,17 @@ class Estimator(Model, BaseEstimator):
                 )
             return frame.set_axis(self.features_, axis=1)
         if isinstance(frame.columns, pd.RangeIndex) and self.features_[0] not in frame:
-            raise DataError(
-                f"The model was fitted to named columns, so pass a DataFrame with {self.features_[:12]}."
-            )
+            raise DataError(f"The model was fitted to named columns, so pass a DataFrame with {self.features_[:12]}.")
         return pd.DataFrame({name: frames.column(frame, name).array for name in self.features_}, frame.index)
 
 
 def feature_frame(X: Any) -> pd.DataFrame:
     X = frames.to_pandas(X)
-    if isinstance(X, pd.DataFrame | dict) or (isinstance(X, list) and X and isinstance(X[0], dict)):
+    records = isinstance(X, list) and X and isinstance(X[0], dict)
+    if records or (isinstance(X, pd.DataFrame | dict) and not sparse.issparse(X)):  # a dok_array is a dict
         return frames.as_rows(X)
     if is_dask(X):
-        raise DataError(
-            "This needs the rows in memory. Call .compute() on the Dask DataFrame, or on a sample of it."
-        )
+        raise DataError("This needs the rows in memory. Call .compute() on the Dask DataFrame, or on a sample of it.")
     if sparse.issparse(X):
         if np.prod(X.shape, dtype=float) > MOST_DENSE_CELLS:
             raise DataError(f"A sparse X of shape {X.shape} is past the limit of {MOST_DENSE_CELLS:,} cells.")
@@ -122,18 +119,22 @@ def class_codes(y: Any, frame: pd.DataFrame) -> tuple[Array, pd.Index]:
         raise DataError("A classifier requires y to be passed, but the target y is None.")
     target = per_row(y, frame, "y")
     codes, classes = labels.required(target)
-    if (
-        classes.dtype.kind == "f"
-        and (continuous := ~np.isfinite(classes) | (classes != np.floor(classes))).any()
-    ):
+    if classes.dtype.kind == "f" and (continuous := ~np.isfinite(classes) | (classes != np.floor(classes))).any():
         frames.refuse(
             target, continuous[codes], "is not a class (Unknown label type: continuous). Bin it, or use text."
         )
     if len(classes) > MOST_CLASSES:
-        raise DataError(
-            f"Column {target.name!r} has {len(classes):,} classes; the limit is {MOST_CLASSES:,}."
-        )
+        raise DataError(f"Column {target.name!r} has {len(classes):,} classes; the limit is {MOST_CLASSES:,}.")
     return codes, classes
+
+
+def class_table(y: Any) -> pd.DataFrame | None:
+    """`y` as a table, if it has a column per class rather than one of labels."""
+    y = frames.to_pandas(y)
+    if y is None or isinstance(y, str | pd.Series):
+        return None
+    table = y if isinstance(y, pd.DataFrame) else np.asarray(y)
+    return frames.as_frame(table) if table.ndim == 2 and table.shape[1] > 1 else None
 
 
 def roles(*values: Any) -> list[str]:
@@ -191,11 +192,7 @@ class Classifier(ClassifierMixin, Estimator):
         def most_probable(part: Any) -> Any:
             log_proba = self._predicted(part, class_prior)
             chosen = self.classes_[log_proba.to_numpy().argmax(axis=1)]
-            return (
-                pd.Series(chosen, log_proba.index, self._classes().dtype, name="class")
-                if is_dask(X)
-                else chosen
-            )
+            return pd.Series(chosen, log_proba.index, self._classes().dtype, name="class") if is_dask(X) else chosen
 
         return self._apply(X, most_probable)
 
@@ -203,12 +200,9 @@ class Classifier(ClassifierMixin, Estimator):
     def predict_interval(self, X: Any, *, interval: float = 0.95) -> pd.DataFrame:
         """Credible intervals on the probabilities, with columns (`mean`, `lower` or `upper`; class)."""
         frame = self._matched(X)
-        parts = dict(
-            zip(("mean", "lower", "upper"), (np.exp(self._log_proba(frame)), *self._bounds(frame, interval)))
-        )
+        parts = dict(zip(("mean", "lower", "upper"), (np.exp(self._log_proba(frame)), *self._bounds(frame, interval))))
         return pd.concat(
-            {name: pd.DataFrame(values, frame.index, self._classes()) for name, values in parts.items()},
-            axis=1,
+            {name: pd.DataFrame(values, frame.index, self._classes()) for name, values in parts.items()}, axis=1
         )
 
     @result
@@ -231,7 +225,7 @@ class Classifier(ClassifierMixin, Estimator):
         if include_data and self.training_data_ is None:
             raise DataError("The model does not hold its training rows: it was loaded, or fitted in parts.")
         kept = object.__new__(type(self))
-        vars(kept).update(vars(self), training_data_=self.training_data_ if include_data else None)
+        kept.__dict__.update(vars(self), training_data_=self.training_data_ if include_data else None)
         archive.write(path, kept, hbstan.__version__)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -239,8 +233,8 @@ class Classifier(ClassifierMixin, Estimator):
         return {name: value for name, value in super().__getstate__().items() if name != "training_data_"}
 
     def _keep_rows(self, frame: pd.DataFrame, y: Any, sample_weight: Any) -> None:
-        target = y if np.ndim(y) == 2 else per_row(y, frame, "y")
-        target = target if isinstance(target, pd.Series | pd.DataFrame) else np.asarray(target)
+        target = class_table(y)
+        target = per_row(y, frame, "y") if target is None else target
         self.training_data_ = {
             "X": self._matched(frame),
             "y": target,

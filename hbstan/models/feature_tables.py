@@ -25,23 +25,14 @@ class FeatureTables(CategoricalEstimator):
         def count(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> list[Tally]:
             rows = np.zeros(len(frame), dtype=np.intp), pd.RangeIndex(1)
             uneven = None if (weight == 1).all() else weight
-            return [
-                Tally.of(classes, rows, uneven),
-                *counts.count_features(frame, classes, self.features_, uneven),
-            ]
+            return [Tally.of(classes, rows, uneven), *counts.count_features(frame, classes, self.features_, uneven)]
 
         tallies = self._reduce(data, y, sample_weight, count, add_each)
         if not first:
             known = [self.class_tally_, *self.tallies_]
             pairs = zip(known, tallies)
             tallies = add_each(
-                [
-                    known,
-                    [
-                        bins.into_bins(new, old.levels) if bins.is_binned(old.levels) else new
-                        for old, new in pairs
-                    ],
-                ]
+                [known, [bins.into_bins(new, old.levels) if bins.is_binned(old.levels) else new for old, new in pairs]]
             )
         check_some_weight(tallies[0].counts.sum())
         order = labels.sort_order(tallies[0].groups)
@@ -67,10 +58,7 @@ class FeatureTables(CategoricalEstimator):
         return np.split(values, np.cumsum([len(levels) for levels in self._levels()])[:-1], axis=-1)
 
     def _codes(self, frame: pd.DataFrame, missing: int = -1) -> Any:
-        return (
-            bins.level_codes(levels, frame[name], missing)
-            for name, levels in zip(self.features_, self._levels())
-        )
+        return (bins.level_codes(levels, frame[name], missing) for name, levels in zip(self.features_, self._levels()))
 
     def _rows_from(self, classes: Array, rng: np.random.Generator) -> pd.DataFrame:
         columns = {}
@@ -82,9 +70,7 @@ class FeatureTables(CategoricalEstimator):
         return pd.DataFrame(columns)
 
     def _feature_summary(self, interval: float) -> pd.DataFrame:
-        table = medians(
-            self.hyperparameters_.concentration, pd.Index(self.features_, name="feature"), interval
-        )
+        table = medians(self.hyperparameters_.concentration, pd.Index(self.features_, name="feature"), interval)
         table.insert(0, "binned", [bins.is_binned(levels) for levels in self._levels()])
         table.insert(0, "levels", [len(levels) for levels in self._levels()])
         return table.rename(columns={"median": "concentration"})
@@ -99,7 +85,8 @@ class FeatureTables(CategoricalEstimator):
         return hyperparameter_variables(self.hyperparameters_, self.features_, self._levels())
 
     def _fitted_to(self) -> str:
-        return f"{self.class_tally_.counts.sum():,.0f} rows of {self.n_features_in_:,} features{self._binning_note(self._levels())}"
+        rows = self.class_tally_.counts.sum()
+        return f"{rows:,.0f} rows of {self.n_features_in_:,} features{self._binning_note(self._levels())}"
 
     def _findings(self) -> dict[str, pd.DataFrame]:
         return {"Features": self.summary()}

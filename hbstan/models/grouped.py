@@ -57,30 +57,17 @@ class GroupedCounts(CountModel):
         settings, matrix = self._start(), counts.side_by_side(tallies)
         self.tallies_, self.known_kinds_ = tallies, known_kinds
         prior = self._hyperprior(self._levels())
-        if (
-            matrix.shape[1] * settings.total > MOST_BASE_DRAWS
-            and self.method == "nuts"
-            and not prior.is_fixed
-        ):
-            raise DataError(
-                f'{matrix.shape[1]:,} levels are too many to sample. Use method="empirical_bayes".'
-            )
+        if matrix.shape[1] * settings.total > MOST_BASE_DRAWS and self.method == "nuts" and not prior.is_fixed:
+            raise DataError(f'{matrix.shape[1]:,} levels are too many to sample. Use method="empirical_bayes".')
         if self._past() and (self._learns_kinds() or known_kinds is not None):
             raise OptionError("A fitted model can be the prior only when there is one kind.")
         if self._learns_kinds():
             groups = label_texts(self._groups())
-            self.kinds_, self.run_ = learn_kinds(
-                matrix, prior, self._partition_prior(prior), settings, groups
-            )
+            self.kinds_, self.run_ = learn_kinds(matrix, prior, self._partition_prior(prior), settings, groups)
             self.partition_ = partitions.representative(self.kinds_.assignment)
             return
-        matrix = sparse.vstack(
-            [matrix, *(self._aligned(past.tallies_) for past in self._past())], format="csr"
-        )
-        kind, names = (
-            np.zeros(matrix.shape[0], dtype=np.intp),
-            parameter_names(self._features(), self._levels()),
-        )
+        matrix = sparse.vstack([matrix, *(self._aligned(past.tallies_) for past in self._past())], format="csr")
+        kind, names = (np.zeros(matrix.shape[0], dtype=np.intp), parameter_names(self._features(), self._levels()))
         if known_kinds is not None:
             kind, known = counts.kind_codes(known_kinds)
             parts = names[: prior.layout.levels], names[prior.layout.levels :]
@@ -97,9 +84,7 @@ class GroupedCounts(CountModel):
                 "pseudocounts=, prior= or empirical Bayes."
             )
         if len(self._groups()) > MOST_GROUPS_FOR_KINDS:
-            raise DataError(
-                f"Kinds can be learnt for {MOST_GROUPS_FOR_KINDS:,} groups, not {len(self._groups()):,}."
-            )
+            raise DataError(f"Kinds can be learnt for {MOST_GROUPS_FOR_KINDS:,} groups, not {len(self._groups()):,}.")
         return PartitionPrior(check_between("kind_concentration", self.kind_concentration, 0, 100), limit)
 
     def _added_kinds(self, more: list[Tally]) -> Tally | None:
@@ -110,9 +95,7 @@ class GroupedCounts(CountModel):
     def _aligned(self, tallies: list[Tally]) -> sparse.csr_array:
         """Other counts, over this model's levels."""
         parts = zip(tallies, self._features(), self._levels(), strict=True)
-        return counts.side_by_side(
-            [counts.declared(tally, name or "the table", known) for tally, name, known in parts]
-        )
+        return counts.side_by_side([counts.declared(tally, name or "the table", known) for tally, name, known in parts])
 
     def _distributions(self, groups: Any = None) -> tuple[Distributions, pd.Index]:
         every = Distributions.of(Layout.of(self._levels()), counts.side_by_side(self.tallies_), self.kinds_)
@@ -186,17 +169,11 @@ class GroupedCounts(CountModel):
         rows = np.flatnonzero(every.counts.sum(axis=1))
         self._check_draws_fit(len(rows))
         return self._export(
-            {
-                "log_likelihood": {
-                    "counts": Variable(every.taken(rows).log_likelihood().T, {"group": groups[rows]})
-                }
-            }
+            {"log_likelihood": {"counts": Variable(every.taken(rows).log_likelihood().T, {"group": groups[rows]})}}
         )
 
     def _variables(self) -> dict[str, Variable]:
-        variables = hyperparameter_variables(
-            self._profiles(), self._features(), self._levels(), self._shown_kinds()
-        )
+        variables = hyperparameter_variables(self._profiles(), self._features(), self._levels(), self._shown_kinds())
         if self._learns_kinds():
             variables["n_kinds"] = Variable(partitions.part_counts(self.kinds_.assignment))
         return variables
@@ -223,10 +200,7 @@ class GroupedCounts(CountModel):
     def _kind_findings(self) -> dict[str, pd.DataFrame]:
         if not self._learns_kinds():
             return {}
-        return {
-            "Number of kinds": self.n_kinds().to_frame(),
-            "Representative partition": self.partition().to_frame(),
-        }
+        return {"Number of kinds": self.n_kinds().to_frame(), "Representative partition": self.partition().to_frame()}
 
     def _checks(self) -> dict[str, pd.DataFrame]:
         every = self._distributions()[0]

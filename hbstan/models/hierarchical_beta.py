@@ -126,9 +126,7 @@ class HierarchicalBeta(RateAnalysis):
             or given.covariates != known.covariates
             or (given.expected is None) != (known.expected is None)
         ):
-            raise OptionError(
-                "partial_fit needs the same tiers, covariates and use of expected= as the first fit."
-            )
+            raise OptionError("partial_fit needs the same tiers, covariates and use of expected= as the first fit.")
         return self._fit(RateGroups(known, add([self.groups_.tally, count_rates(data, given)])))
 
     def _fit(self, groups: RateGroups) -> Self:
@@ -149,9 +147,7 @@ class HierarchicalBeta(RateAnalysis):
             return self._learn_structure(counts[:, 0], counts[:, 1], prior)
         counts[:, 1] -= counts[:, 0]
         names = ["base", "1 - base", "concentration"]
-        drawn, run = fit_hyperparameters(
-            sparse.csr_array(counts), prior, self.method, self._settings(), names
-        )
+        drawn, run = fit_hyperparameters(sparse.csr_array(counts), prior, self.method, self._settings(), names)
         logits = drawn.log_base[:, :1] - drawn.log_base[:, 1:]
         return RateDraws(logits, logits[:, :0], drawn.log_concentration), run
 
@@ -192,11 +188,7 @@ class HierarchicalBeta(RateAnalysis):
         """
         if by is not None and by != self.groups_.columns.group[-1]:
             table = self._tier_summary(by, interval)
-            return (
-                table
-                if groups is None
-                else table.iloc[locate(table.index, as_labels(groups, table.index), by)]
-            )
+            return table if groups is None else table.iloc[locate(table.index, as_labels(groups, table.index), by)]
         rates = self._summarised(groups, allow_new)
         table = count_columns(rates.successes, rates.trials, rates.labels)
         table[["mean", "sd", "lower", "upper", "pooling"]] = rates.summary(interval).to_numpy()
@@ -230,9 +222,7 @@ class HierarchicalBeta(RateAnalysis):
         """Posterior draws of the rates, as draws x groups; the same on every call."""
         rates = self._rates(groups, allow_new)
         self._check_draws_fit(len(rates))
-        return pd.DataFrame(
-            rates.draws(self._settings().total, self.seed_), columns=rates.labels
-        ).rename_axis("draw")
+        return pd.DataFrame(rates.draws(self._settings().total, self.seed_), columns=rates.labels).rename_axis("draw")
 
     @result
     def predict_counts(
@@ -245,10 +235,7 @@ class HierarchicalBeta(RateAnalysis):
         future = frames.counts(pd.Series(np.ravel(trials), name="trials")).astype(np.int64)
         if len(future) not in (1, len(rates)):
             raise DataError(f"trials needs one number or {len(rates)}, not {len(future)}.")
-        future, size = (
-            np.broadcast_to(future, len(rates)),
-            int(np.clip(2e7 / max(len(rates), 1), 500, 20_000)),
-        )
+        future, size = (np.broadcast_to(future, len(rates)), int(np.clip(2e7 / max(len(rates), 1), 500, 20_000)))
         rates, parts = rates.at(np.resize(evenly(rates.n_draws, size), size)), []
         for block in blocks(len(rates), size):
             drawn = rng.binomial(future[block], expit(rates.taken(block).logit_draws(rng)))
@@ -259,16 +246,12 @@ class HierarchicalBeta(RateAnalysis):
         return table.astype(dict.fromkeys(("trials", "lower", "upper"), np.int64))
 
     @result
-    def log_probability(
-        self, data: Any, *, successes: Any, trials: Any, allow_new: bool = False
-    ) -> pd.Series:
+    def log_probability(self, data: Any, *, successes: Any, trials: Any, allow_new: bool = False) -> pd.Series:
         """The log predictive probability of each row of further counts, such as a later period's."""
         frame = frames.as_frame(data)
         rates = self._summarised(frame, allow_new)
         return pd.Series(
-            rates.log_predictive(*paired_counts(frame, successes, trials)),
-            rates.labels,
-            name="log_probability",
+            rates.log_predictive(*paired_counts(frame, successes, trials)), rates.labels, name="log_probability"
         )
 
     @result
@@ -293,10 +276,7 @@ class HierarchicalBeta(RateAnalysis):
     def _variables(self) -> dict[str, Variable]:
         draws, groups = self.draws_, self.groups_
         concentration = np.exp(draws.log_concentration)
-        variables = {
-            "base": Variable(expit(draws.logits[:, 0])),
-            "concentration": Variable(concentration[:, 0]),
-        }
+        variables = {"base": Variable(expit(draws.logits[:, 0])), "concentration": Variable(concentration[:, 0])}
         if groups.tiers:
             variables["concentration"] = Variable(concentration, {"tier": groups.columns.group})
         if draws.coef.size:
@@ -307,13 +287,13 @@ class HierarchicalBeta(RateAnalysis):
 
     def _priors(self) -> dict[str, str]:
         has_covariates = self._is_fitted() and self.groups_.columns.covariates
-        return super()._priors() | (
-            {"coef": f"Normal(0, {self.scale}), standardised"} if has_covariates else {}
-        )
+        return super()._priors() | ({"coef": f"Normal(0, {self.scale}), standardised"} if has_covariates else {})
 
     def _fitted_to(self) -> str:
         table = self.groups_.table
-        return f"{len(table):,} groups, {table['successes'].sum():,.0f} successes in {table['trials'].sum():,.0f} trials"
+        return (
+            f"{len(table):,} groups, {table['successes'].sum():,.0f} successes in {table['trials'].sum():,.0f} trials"
+        )
 
     def _findings(self) -> dict[str, pd.DataFrame]:
         tiers = {f"Rates by {tier}": self.summary(by=tier) for tier in self.groups_.columns.group[:-1]}

@@ -12,7 +12,7 @@ from hbstan.arrays import Array, blocks, evenly
 from hbstan.errors import DataError, OptionError, check_between
 from hbstan.models.base import result
 from hbstan.models.categorical import check_some_weight
-from hbstan.models.estimator import Classifier, class_codes, feature_frame, roles, row_weights
+from hbstan.models.estimator import Classifier, class_codes, class_table, feature_frame, roles, row_weights
 from hbstan.posterior.draws import Variable, tails
 from hbstan.priors import PositivePrior, Prior, check_scale_prior
 from hbstan.tables import frames, labels
@@ -47,19 +47,16 @@ class LogitClassifier(Classifier):
 
     def _target(self, y: Any, frame: pd.DataFrame) -> tuple[Array, pd.Index]:
         """(rows, classes) of counts, from labels or from a column per class."""
-        y = frames.to_pandas(y)
-        if y is None or isinstance(y, str) or np.ndim(np.asarray(y)) != 2 or np.shape(np.asarray(y))[1] == 1:
+        table = class_table(y)
+        if table is None:
             codes, classes = class_codes(y, frame)
             order = labels.sort_order(classes)
             return codes[:, None] == order, classes[order]
-        table = frames.as_frame(y if isinstance(y, pd.DataFrame) else np.asarray(y))
         if len(table) != len(frame):
             raise DataError(f"y has {len(table)} rows, but X has {len(frame)}.")
         return np.column_stack([frames.weights(column) for _, column in table.items()]), table.columns
 
-    def _read(
-        self, X: Any, y: Any, sample_weight: Any, categorical: list[Any]
-    ) -> tuple[pd.DataFrame, Array, Array]:
+    def _read(self, X: Any, y: Any, sample_weight: Any, categorical: list[Any]) -> tuple[pd.DataFrame, Array, Array]:
         """The distinct rows that have weight, their counts by class, and their weights."""
         frame = feature_frame(X)
         self._name_features([name for name in frame.columns if name not in roles(y, sample_weight)])
@@ -103,15 +100,12 @@ class LogitClassifier(Classifier):
 
     def _distinct(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
         first, position = frames.distinct_rows(frame) if len(frame) > 100 else (np.arange(len(frame)),) * 2
-        return (
-            (frame, np.arange(len(frame))) if len(first) > len(frame) / 2 else (frame.iloc[first], position)
-        )
+        return (frame, np.arange(len(frame))) if len(first) > len(frame) / 2 else (frame.iloc[first], position)
 
     def _mean_probability(self, frame: pd.DataFrame, plug_in: bool) -> Array:
         rows, position = self._distinct(frame)
         parts = [
-            each.mean(axis=2)
-            for each in self._probabilities(rows, self._plug_in() if plug_in else self.predictive_)
+            each.mean(axis=2) for each in self._probabilities(rows, self._plug_in() if plug_in else self.predictive_)
         ]
         return np.vstack(parts).astype(float).clip(1e-300)[position]
 
@@ -124,8 +118,7 @@ class LogitClassifier(Classifier):
             raise OptionError('Intervals need a posterior. Use method="laplace" or "nuts".')
         rows, position = self._distinct(frame)
         parts = [
-            np.quantile(each, tails(interval), axis=2)
-            for each in self._probabilities(rows, self.draws_.thinned(1000))
+            np.quantile(each, tails(interval), axis=2) for each in self._probabilities(rows, self.draws_.thinned(1000))
         ]
         return np.concatenate(parts, axis=1)[:, position]
 
@@ -164,9 +157,7 @@ class LogitClassifier(Classifier):
         if not log_likelihood:
             return self._export({})
         if self.training_data_ is None:
-            raise DataError(
-                "The log likelihood needs the training rows. Save the model with include_data=True."
-            )
+            raise DataError("The log likelihood needs the training rows. Save the model with include_data=True.")
         frame, weight = self.training_data_["X"], self.training_data_["sample_weight"]
         self._check_draws_fit(len(frame))
         target, classes = self._target(self.training_data_["y"], frame)
@@ -176,9 +167,7 @@ class LogitClassifier(Classifier):
         for probability in map(self._link, self._logits(frame.iloc[rows], self.draws_, float)):
             parts.append(self._pointwise(probability, target[start : start + len(probability)]))
             start += len(probability)
-        return self._export(
-            {"log_likelihood": {"y": Variable(np.hstack(parts) * weight[rows], {"row": rows})}}
-        )
+        return self._export({"log_likelihood": {"y": Variable(np.hstack(parts) * weight[rows], {"row": rows})}})
 
     def _fitted_to(self) -> str:
         return f"{self.weight_:,.0f} rows of {self.n_features_in_:,} features, with {len(self.classes_):,} classes"

@@ -114,26 +114,19 @@ class NaiveBayes(Classifier, FeatureTables):
             self._keep_rows(data, y, sample_weight)
         return self
 
-    def _calibrate(
-        self, distributions: Distributions, data: Any, y: Any, sample_weight: Any, first: bool
-    ) -> None:
+    def _calibrate(self, distributions: Distributions, data: Any, y: Any, sample_weight: Any, first: bool) -> None:
         """Leaving a row out only takes one count from its own class, so its prediction has a closed form."""
         if self.temperature != "learn":
             self.temperature_ = check_between('temperature, unless it is "learn",', self.temperature)
         unit = min(1.0, distributions.counts.data.min(initial=1))
         without = self._by_feature(distributions.thinned(1e7 / len(distributions)).means(unit))
-        own_tables, tables = (
-            _log_tables(without),
-            _log_tables(self._by_feature(distributions.estimates("posterior"))),
-        )
+        own_tables, tables = (_log_tables(without), _log_tables(self._by_feature(distributions.estimates("posterior"))))
         most = int(np.clip(3e7 / (self.n_features_in_ * len(self.classes_)), 5000, _HELD_OUT_ROWS))
         share = 1.0 if isinstance(data, pd.DataFrame) else most / self.class_count_.sum()
 
         def held_out(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> Array:
             wanted = min(most, int(np.ceil(share * weight.sum()))) if share < 1 else most
-            rows = np.sort(
-                np.random.default_rng(0).choice(len(frame), min(wanted, len(frame)), replace=False)
-            )
+            rows = np.sort(np.random.default_rng(0).choice(len(frame), min(wanted, len(frame)), replace=False))
             label = labels.find(self._classes(), classes[1])[classes[0][rows]]
             log_likelihood, own = np.zeros((len(rows), len(self.classes_))), np.zeros(len(rows))
             for codes, table, own_table in zip(self._codes(frame.iloc[rows]), tables, own_tables):
@@ -151,9 +144,7 @@ class NaiveBayes(Classifier, FeatureTables):
             self.temperature_ = learn_temperature(log_prior, log_likelihood, label, weight) if learns else 1.0
         if len(rows):
             probability = softmax(log_prior + log_likelihood / self.temperature_, axis=1)
-            self.held_out_ = HeldOut.of(
-                probability, truth * weight[:, None], self._classes(), "leave-one-out"
-            )
+            self.held_out_ = HeldOut.of(probability, truth * weight[:, None], self._classes(), "leave-one-out")
 
     @property
     def feature_log_prob_(self) -> list[Array]:
@@ -177,8 +168,7 @@ class NaiveBayes(Classifier, FeatureTables):
         size = int(np.clip(3e7 / np.prod(distributions.counts.shape), 100, 1000))
         draws = np.resize(evenly(len(self.hyperparameters_), size), size)
         drawn = np.stack(
-            [distributions.taken(np.array([row])).draw(rng, draws) for row in range(len(distributions))],
-            axis=1,
+            [distributions.taken(np.array([row])).draw(rng, draws) for row in range(len(distributions))], axis=1
         )
         tables, codes = _log_tables(self._by_feature(drawn)), list(self._codes(frame))
         log_prior = np.log(rng.dirichlet(self.class_count_ + self.class_pseudocounts, size).clip(1e-300)).T
@@ -229,9 +219,7 @@ class NaiveBayes(Classifier, FeatureTables):
 
     def _priors(self) -> dict[str, str]:
         tables = {"tables": "maximum likelihood"} if self.estimate == "ml" else super()._priors()
-        return tables | {
-            "temperature": f"{self.temperature_:.3g}" if self._is_fitted() else str(self.temperature)
-        }
+        return tables | {"temperature": f"{self.temperature_:.3g}" if self._is_fitted() else str(self.temperature)}
 
     def _plots(self) -> Plots:
         return super()._plots() | self._held_out_plots()
@@ -239,6 +227,4 @@ class NaiveBayes(Classifier, FeatureTables):
 
 def _log_tables(tables: list[Array]) -> list[Array]:
     """With levels first, and a last level of zeros, which the code -1 finds."""
-    return [
-        np.concatenate([np.log(table.T.clip(1e-300)), np.zeros((1, *table.T.shape[1:]))]) for table in tables
-    ]
+    return [np.concatenate([np.log(table.T.clip(1e-300)), np.zeros((1, *table.T.shape[1:]))]) for table in tables]

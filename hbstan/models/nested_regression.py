@@ -89,9 +89,7 @@ class NestedRegression(Model):
         settings, frame = self._start(), frames.as_frame(data)
         group, features = frames.names_of(group), frames.names_of(features)
         if len(frame) < 2 or not group or len({response, *group, *features}) < 1 + len(group) + len(features):
-            raise DataError(
-                "The fit needs at least two rows, a group column, and a different column for each role."
-            )
+            raise DataError("The fit needs at least two rows, a group column, and a different column for each role.")
         table = pd.DataFrame({name: frames.column(frame, name).array for name in features}, frame.index)
         numeric = [name for name, values in table.items() if holds_numbers(values)]
         varying = numeric if varying is None else frames.names_of(varying)
@@ -115,11 +113,9 @@ class NestedRegression(Model):
         codes, groups = labels.encode(frame, self.columns_["group"])
         if len(groups) * values.shape[1] ** 2 > MOST_PRODUCTS:
             raise DataError(
-                f"{len(groups):,} groups x ({values.shape[1] - 1} terms + 1) squared is past the limit of {MOST_PRODUCTS:,}."
+                f"{len(groups):,} groups x {values.shape[1]} columns squared is past the limit of {MOST_PRODUCTS:,}."
             )
-        order, position = distinct(
-            *(outer for outer, _ in labels.outer_tiers(groups)), np.arange(len(groups))
-        )
+        order, position = distinct(*(outer for outer, _ in labels.outer_tiers(groups)), np.arange(len(groups)))
         self.groups_, codes = groups[order], position[codes]
         products = np.empty((len(groups), values.shape[1], values.shape[1]))
         for first, second in zip(*np.triu_indices(values.shape[1])):
@@ -127,9 +123,7 @@ class NestedRegression(Model):
                 codes, values[:, first] * values[:, second]
             )
         members = [np.zeros(len(groups), dtype=np.intp), *(outer for outer, _ in self._tiers())]
-        parents = [
-            above[np.unique(below, return_index=True)[1]] for above, below in zip(members, members[1:])
-        ]
+        parents = [above[np.unique(below, return_index=True)[1]] for above, below in zip(members, members[1:])]
         self.hierarchy_ = Hierarchy(products, parents, 1 + len(self.columns_["varying"]))
 
     def _tiers(self, groups: pd.Index | None = None) -> list[tuple[Array, pd.Index]]:
@@ -140,12 +134,8 @@ class NestedRegression(Model):
         if not self.sign:
             return None
         if not isinstance(self.sign, dict) or len(self.sign) > 1 or not set(self.sign.values()) <= {1, -1}:
-            raise OptionError(
-                f"sign takes {{feature: 1}} or {{feature: -1}} for one feature, not {self.sign!r}."
-            )
-        position = labels.locate(
-            pd.Index(self.encoding_.numeric), pd.Index(list(self.sign)), "numeric feature"
-        )[0]
+            raise OptionError(f"sign takes {{feature: 1}} or {{feature: -1}} for one feature, not {self.sign!r}.")
+        position = labels.locate(pd.Index(self.encoding_.numeric), pd.Index(list(self.sign)), "numeric feature")[0]
         return 1 + int(position), float(*self.sign.values())
 
     def _baselines(self) -> Array:
@@ -155,16 +145,11 @@ class NestedRegression(Model):
 
     def _design(self, frame: pd.DataFrame) -> Array:
         self.encoding_.refuse_unseen(frame)
-        design = np.delete(
-            self.encoding_.design(frame, list(self.encoding_.levels)), self._baselines(), axis=1
-        )
+        design = np.delete(self.encoding_.design(frame, list(self.encoding_.levels)), self._baselines(), axis=1)
         return np.column_stack([np.ones(len(frame)), design])
 
     def _terms(self) -> list[str]:
-        return [
-            "intercept",
-            *np.delete(self.encoding_.terms(list(self.encoding_.levels)), self._baselines()).tolist(),
-        ]
+        return ["intercept", *np.delete(self.encoding_.terms(list(self.encoding_.levels)), self._baselines()).tolist()]
 
     def _to_user_scale(self) -> Array:
         """The matrix that turns standardised coefficients into the user's, but for the response's mean."""
@@ -182,9 +167,7 @@ class NestedRegression(Model):
 
     def _lines(self) -> tuple[NestedDraws, list[Array]]:
         """Draws of every group's coefficients, as (groups, draws, terms) per tier; fewer for many groups."""
-        draws = self.draws_.taken(
-            evenly(len(self.draws_.sigma), max(200, int(2e7 / self.hierarchy_.products.size)))
-        )
+        draws = self.draws_.taken(evenly(len(self.draws_.sigma), max(200, int(2e7 / self.hierarchy_.products.size))))
         cached = vars(self).get("_cache")
         if cached is None or cached[0] is not self.draws_:
             parts = zip(*group_coefficients(self.hierarchy_, draws, self.seed_))
@@ -205,9 +188,7 @@ class NestedRegression(Model):
         tier, size = len(names) - 1 if by is None else names.index(by), self.hierarchy_.varying
         coef, members = self._in_user_units(self._lines()[1][1 + tier])[..., :size], self._tiers()[tier][1]
         return means(
-            coef.swapaxes(0, 1),
-            labels.crossed(members, pd.Index(self._terms()[:size], name="term")),
-            interval,
+            coef.swapaxes(0, 1), labels.crossed(members, pd.Index(self._terms()[:size], name="term")), interval
         )
 
     def _lines_for(self, frame: pd.DataFrame, allow_new: bool) -> tuple[NestedDraws, Array, Array]:
@@ -228,15 +209,11 @@ class NestedRegression(Model):
                 found = (
                     labels.find(known, wanted)
                     if allow_new
-                    else labels.locate(
-                        known, wanted, "group", "For a group with no data, pass allow_new=True."
-                    )
+                    else labels.locate(known, wanted, "group", "For a group with no data, pass allow_new=True.")
                 )
             parent, coef = coef[above[first_rows(codes, len(wanted))]], lines[1 + tier][found]
             for row, text in zip(np.flatnonzero(found < 0), label_texts(wanted[found < 0])):
-                noise = label_rng(self.seed_, text).standard_normal(
-                    (len(draws.sigma), self.hierarchy_.varying, 1)
-                )
+                noise = label_rng(self.seed_, text).standard_normal((len(draws.sigma), self.hierarchy_.varying, 1))
                 effect = (draws.root[:, tier] @ noise)[..., 0]
                 coef[row] = parent[row]
                 coef[row, :, : effect.shape[1]] += effect - effect.mean(axis=0)
@@ -252,9 +229,7 @@ class NestedRegression(Model):
         frame = frames.as_rows(data)
         _, coef, codes = self._lines_for(frame, allow_new)
         standard = np.einsum("np,np->n", self._design(frame), coef.mean(axis=1)[codes])
-        return pd.Series(
-            self.response_.centre[0] + self.response_.spread[0] * standard, frame.index, name="mean"
-        )
+        return pd.Series(self.response_.centre[0] + self.response_.spread[0] * standard, frame.index, name="mean")
 
     @result
     def predict_interval(
@@ -264,29 +239,18 @@ class NestedRegression(Model):
         frame = frames.as_rows(data)
         draws, coef, codes = self._lines_for(frame, allow_new)
         design, size = self._design(frame), len(draws.sigma)
-        errors = (
-            self._settings().rng(2).permutation(ndtri((np.arange(size) + 0.5) / size)) * draws.sigma * noise
-        )
+        errors = self._settings().rng(2).permutation(ndtri((np.arange(size) + 0.5) / size)) * draws.sigma * noise
         parts = []
         for block in blocks(len(frame), coef[0].size):
-            standard = (
-                np.einsum("np,nsp->sn", design[block], coef[codes[block]]) + (errors - errors.mean())[:, None]
-            )
+            standard = np.einsum("np,nsp->sn", design[block], coef[codes[block]]) + (errors - errors.mean())[:, None]
             parts.append(
-                means(
-                    self.response_.centre[0] + self.response_.spread[0] * standard,
-                    frame.index[block],
-                    interval,
-                )
+                means(self.response_.centre[0] + self.response_.spread[0] * standard, frame.index[block], interval)
             )
         return pd.concat(parts)
 
     def _variables(self) -> dict[str, Variable]:
         size, terms, tiers = self.hierarchy_.varying, self._terms(), {"tier": self.columns_["group"]}
-        coef, root = (
-            self._in_user_units(self.draws_.coef),
-            self._to_user_scale()[:size, :size] @ self.draws_.root,
-        )
+        coef, root = (self._in_user_units(self.draws_.coef), self._to_user_scale()[:size, :size] @ self.draws_.root)
         covariance = root @ root.swapaxes(2, 3)
         scale, (first, second) = np.sqrt(np.einsum("stii->sti", covariance)), np.triu_indices(size, 1)
         pairs = {"pair": [f"{terms[i]} with {terms[j]}" for i, j in zip(first, second)]}

@@ -85,9 +85,7 @@ class NeuralClassifier(LogitClassifier):
         check_choice("method", self.method, ("auto", "nuts", "last_layer"))
         settings, scale = self._start(), None if self.scale is None else check_between("scale", self.scale)
         frame, counts, total = self._read(X, y, sample_weight, [])
-        task = Task(
-            self._design(frame, float), counts, total, self.many_labels_, check_whole("hidden", self.hidden)
-        )
+        task = Task(self._design(frame, float), counts, total, self.many_labels_, check_whole("hidden", self.hidden))
         weights = task.hidden * (task.x.shape[1] + counts.shape[1])
         if weights > MOST_WEIGHTS:
             raise DataError(
@@ -134,9 +132,7 @@ class NeuralClassifier(LogitClassifier):
         if not self.many_labels_:
             return super()._used_classes(counts, target)
         if (np.ptp(target, axis=0) == 0).any():
-            raise DataError(
-                f"Column {np.argmin(np.ptp(target, axis=0)) + 1} of y never varies. Leave that label out."
-            )
+            raise DataError(f"Column {np.argmin(np.ptp(target, axis=0)) + 1} of y never varies. Leave that label out.")
         return np.ones(counts.shape[1], dtype=bool)
 
     def _first_layer(self) -> Array | None:
@@ -149,9 +145,7 @@ class NeuralClassifier(LogitClassifier):
             or not other._is_fitted()
             or (other._inputs(), other.hidden) != (self._inputs(), self.hidden)
         ):
-            raise OptionError(
-                "start_from needs a fitted NeuralClassifier with the same features, levels and hidden=."
-            )
+            raise OptionError("start_from needs a fitted NeuralClassifier with the same features, levels and hidden=.")
         layer, ours, theirs = other.draws_.input[-1].copy(), self.encoding_, other.encoding_
         numeric = slice(1, 1 + len(ours.numeric))
         layer[numeric] /= theirs.spread[:, None]
@@ -177,16 +171,12 @@ class NeuralClassifier(LogitClassifier):
 
     def _plug_in(self) -> Network:
         if len(self.draws_.input) > 1:
-            raise OptionError(
-                'Sampled weights have no meaningful mean. For a plug-in, use method="last_layer".'
-            )
+            raise OptionError('Sampled weights have no meaningful mean. For a plug-in, use method="last_layer".')
         return Network(self.draws_.input, self.draws_.output.mean(axis=0, keepdims=True))
 
     def _log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:
         return (
-            np.log(self._mean_probability(frame, plug_in))
-            if self.many_labels_
-            else super()._log_proba(frame, plug_in)
+            np.log(self._mean_probability(frame, plug_in)) if self.many_labels_ else super()._log_proba(frame, plug_in)
         )
 
     def _predicted(self, X: Any, class_prior: Any = None, plug_in: bool = False) -> pd.DataFrame:
@@ -205,9 +195,7 @@ class NeuralClassifier(LogitClassifier):
     def decide(self, X: Any, costs: Any, **options: Any) -> pd.DataFrame:  # type: ignore[override]
         """As for the other classifiers. With many labels, pass each label's probabilities to `hbstan.decide`."""
         if self.many_labels_:
-            raise OptionError(
-                "With many labels, pass each label's yes and no probabilities to hbstan.decide."
-            )
+            raise OptionError("With many labels, pass each label's yes and no probabilities to hbstan.decide.")
         return super().decide(X, costs, **options)
 
     def _pointwise(self, probability: Array, target: Array) -> Array:

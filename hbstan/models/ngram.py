@@ -95,9 +95,7 @@ class NGramModel(Model):
             lambda values: (values > 0) & (values < np.inf),
         )
         grams = self._grams(tokens, lengths)
-        self.restaurants_, self.run_ = fit_restaurants(
-            grams, len(self.vocabulary_), discount, concentration, settings
-        )
+        self.restaurants_, self.run_ = fit_restaurants(grams, len(self.vocabulary_), discount, concentration, settings)
         return self
 
     def _per_order(self, name: str, default: priors.Prior, family: type, allowed: Any) -> Any:
@@ -105,11 +103,7 @@ class NGramModel(Model):
         if isinstance(value, family) and not isinstance(value, priors.Pareto):
             return value
         values = np.asarray(value)
-        if (
-            values.dtype.kind not in "iuf"
-            or values.shape not in ((), (self.order,))
-            or not allowed(values).all()
-        ):
+        if values.dtype.kind not in "iuf" or values.shape not in ((), (self.order,)) or not allowed(values).all():
             raise OptionError(
                 f"{name} takes a prior such as {default!r}, or one or {self.order} valid values, not {value!r}."
             )
@@ -124,9 +118,7 @@ class NGramModel(Model):
         """A row for every token and every end: its context, padded with start markers, then itself."""
         padding, starts = self.order - 1, np.cumsum(lengths) - lengths
         stream = np.insert(self._codes(tokens), starts + lengths, 0)
-        stream = np.insert(
-            stream, np.repeat(starts + np.arange(len(lengths)), padding), len(self.vocabulary_)
-        )
+        stream = np.insert(stream, np.repeat(starts + np.arange(len(lengths)), padding), len(self.vocabulary_))
         windows = np.lib.stride_tricks.sliding_window_view(stream.astype(np.int64), self.order)
         return windows[windows[:, -1] != len(self.vocabulary_)]
 
@@ -144,9 +136,9 @@ class NGramModel(Model):
     def log_probability(self, sequences: Any) -> pd.Series:
         """The log probability of each whole sequence, its end included."""
         logs, lengths = self._log_probabilities(sequences)
-        return pd.Series(
-            np.add.reduceat(logs, np.cumsum(lengths) - lengths), name="log_probability"
-        ).rename_axis("sequence")
+        return pd.Series(np.add.reduceat(logs, np.cumsum(lengths) - lengths), name="log_probability").rename_axis(
+            "sequence"
+        )
 
     @result
     def perplexity(self, sequences: Any) -> float:
@@ -158,10 +150,7 @@ class NGramModel(Model):
         self, n: int = 1, *, context: Any = (), max_length: int = 100, random_state: Any = None
     ) -> list[list[Any]]:
         """Generate `n` continuations of `context`, each up to its end or to `max_length` tokens."""
-        rng, start = (
-            np.random.default_rng(seed_of(random_state)),
-            self._grams(*_flattened([context]))[-1, :-1],
-        )
+        rng, start = (np.random.default_rng(seed_of(random_state)), self._grams(*_flattened([context]))[-1, :-1])
         sequences = []
         for _ in range(check_whole("n", n)):
             history = list(start)
@@ -179,9 +168,7 @@ class NGramModel(Model):
     def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
         """For each order: its `contexts` and `ngrams`, and its median discount and concentration with intervals."""
         tree, index = self.restaurants_.tree, self._orders()
-        table = pd.DataFrame(
-            {"contexts": list(map(len, tree.contexts)), "ngrams": list(map(len, tree.cells))}, index
-        )
+        table = pd.DataFrame({"contexts": list(map(len, tree.contexts)), "ngrams": list(map(len, tree.cells))}, index)
         for name, variable in self._variables().items():
             table[[name, f"{name}_lower", f"{name}_upper"]] = medians(variable.values, index, interval)
         return table
@@ -198,34 +185,24 @@ class NGramModel(Model):
     def _priors(self) -> dict[str, str]:
         return {
             "discount": described(DEFAULT_DISCOUNT if self.discount is None else self.discount),
-            "concentration": described(
-                DEFAULT_CONCENTRATION if self.concentration is None else self.concentration
-            ),
+            "concentration": described(DEFAULT_CONCENTRATION if self.concentration is None else self.concentration),
         }
 
     def _fitted_to(self) -> str:
         return f"{self.restaurants_.tokens:,} tokens, with a vocabulary of {len(self.vocabulary_):,}"
 
     def _findings(self) -> dict[str, pd.DataFrame]:
-        return {
-            "Orders": self.summary(),
-            "Likeliest first tokens": self.predict_proba().nlargest(15).to_frame(),
-        }
+        return {"Orders": self.summary(), "Likeliest first tokens": self.predict_proba().nlargest(15).to_frame()}
 
     def _checks(self) -> dict[str, pd.DataFrame]:
         scores = {"perplexity": np.exp(-self.run_.stats["lp"].mean()), "uniform guess": len(self.vocabulary_)}
         return {"Approximate leave-one-out": pd.DataFrame([scores], ["training tokens"])}
 
     def _plots(self) -> Plots:
-        tables = {
-            name: medians(variable.values, self._orders(), 0.95)
-            for name, variable in self._variables().items()
-        }
+        tables = {name: medians(variable.values, self._orders(), 0.95) for name, variable in self._variables().items()}
         return {
             "discount": lambda ax: plots.intervals(tables["discount"], "Discount", ax=ax),
-            "concentration": lambda ax: plots.intervals(
-                tables["concentration"], "Concentration", log=True, ax=ax
-            ),
+            "concentration": lambda ax: plots.intervals(tables["concentration"], "Concentration", log=True, ax=ax),
         }
 
 
@@ -236,7 +213,7 @@ def _flattened(sequences: Any) -> tuple[pd.Series, Array]:
     for position, sequence in enumerate(listed):
         if isinstance(sequence, str) and len(sequence.split()) > 1:
             raise DataError(
-                f"Sequence {position} is text: {sequence[:30]!r}. Use text.split() for words, or list(text) for characters."
+                f"Sequence {position} is text: {sequence[:30]!r}. Use text.split(), or list(text) for characters."
             )
         if not hasattr(sequence, "__len__"):
             raise DataError(

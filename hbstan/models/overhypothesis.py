@@ -123,17 +123,11 @@ class Overhypothesis(GroupedCounts):
 
     def _fit(self, tallies: list[Tally], known_kinds: Tally | None) -> Self:
         levels = check_declared(self.levels, self._features())
-        tallies = [
-            counts.declared(tally, name, levels.get(name)) for tally, name in zip(tallies, self._features())
-        ]
+        tallies = [counts.declared(tally, name, levels.get(name)) for tally, name in zip(tallies, self._features())]
         for name in (
-            name
-            for tally, name in zip(tallies, self._features())
-            if len(tally.groups) and not len(tally.levels)
+            name for tally, name in zip(tallies, self._features()) if len(tally.groups) and not len(tally.levels)
         ):
-            raise DataError(
-                f"Column {name!r} has only missing values. Leave it out, or declare it in levels=."
-            )
+            raise DataError(f"Column {name!r} has only missing values. Leave it out, or declare it in levels=.")
         self.objects_ = self.categories_ = None
         if self.columns_["group"] is None:
             self._discover(tallies)
@@ -159,9 +153,7 @@ class Overhypothesis(GroupedCounts):
         groups = pd.RangeIndex(1, category.max() + 2, name="category")
         self.objects_, self.tallies_ = objects, [tally.regrouped(category, groups) for tally in objects]
         self.known_kinds_, self.partition_ = None, np.zeros(len(groups), dtype=np.intp)
-        self.kinds_ = Kinds(
-            values.taken((slice(None), None)), np.ones((len(values), 1)), self.partition_[None]
-        )
+        self.kinds_ = Kinds(values.taken((slice(None), None)), np.ones((len(values), 1)), self.partition_[None])
 
     @result
     def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
@@ -179,9 +171,7 @@ class Overhypothesis(GroupedCounts):
         return self._level_summary(groups, interval, table)
 
     @result
-    def choose(
-        self, candidates: Any, *, group: Any = None, exemplar: Any = None, kind: Any = None
-    ) -> pd.Series:
+    def choose(self, candidates: Any, *, group: Any = None, exemplar: Any = None, kind: Any = None) -> pd.Series:
         """The probability that each candidate row is the one that belongs with a category.
 
         Give `group`, a fitted category, or `exemplar`, the rows of a new one (and its `kind`, if known). A feature
@@ -215,10 +205,7 @@ class Overhypothesis(GroupedCounts):
             or (source.assignment is None and source.weight.shape[1] > 1)
         ):
             return [(source, matrix)]
-        return [
-            (source.table(table), matrix[:, source.layout.span(table)])
-            for table in range(source.layout.tables)
-        ]
+        return [(source.table(table), matrix[:, source.layout.span(table)]) for table in range(source.layout.tables)]
 
     def _exemplar_factors(
         self, rows: pd.DataFrame, kind: Any, matrix: sparse.csr_array
@@ -237,9 +224,7 @@ class Overhypothesis(GroupedCounts):
         size, other = len(self._groups()), self._variant()
         other.columns_ = self.columns_ | {"group": "group"}
         fitted = [Tally(pd.RangeIndex(size), each.levels, each.counts) for each in self.tallies_]
-        other._fit(
-            add_each([fitted, [Tally(pd.Index([size]), each.levels, each.counts) for each in seen]]), None
-        )
+        other._fit(add_each([fitted, [Tally(pd.Index([size]), each.levels, each.counts) for each in seen]]), None)
         other._warn_if_failed()
         return other._factors(other._distributions([size])[0], matrix)
 
@@ -293,10 +278,7 @@ def _read(data: Any, group: Any, features: Any, kind: Any) -> list[Tally]:
 
     def counted(frame: pd.DataFrame) -> list[Tally]:
         if group is None:
-            groups = (
-                np.arange(len(frame)),
-                frame.index if frame.index.is_unique else pd.RangeIndex(len(frame)),
-            )
+            groups = (np.arange(len(frame)), frame.index if frame.index.is_unique else pd.RangeIndex(len(frame)))
         else:
             groups = labels.encode(frame, frames.names_of(group))
         kinds = [] if kind is None else [Tally.of(groups, labels.required(frames.column(frame, kind)))]

@@ -20,7 +20,7 @@ from hbstan.posterior.draws import Run
 from hbstan.tables import frames, labels
 
 _NO_PRIOR = dict.fromkeys(("base", "concentration", "pseudocounts", "prior"))
-_OTHER_PRIORS = {
+_OTHER_PRIORS: dict[str, dict[str, Any]] = {
     "groups expected alike": {"concentration": priors.Spread(priors.HalfNormal(0.25))},
     "groups expected to differ": {"concentration": priors.Spread(priors.HalfStudentT(3, 4))},
     "uniform base": {"base": priors.Beta(1, 1)},
@@ -39,11 +39,7 @@ class RateAnalysis(CountModel):
         rates = self.groups_.rates(self.draws_)
         if self.method == "prior":
             rates = rates.unobserved()
-        return (
-            rates
-            if groups is None
-            else self.groups_.select(groups, allow_new, rates, self.draws_, self.seed_)
-        )
+        return rates if groups is None else self.groups_.select(groups, allow_new, rates, self.draws_, self.seed_)
 
     def _distinct_rates(self, groups: Any) -> GroupRates:
         rates = self._rates(groups)
@@ -68,9 +64,7 @@ class RateAnalysis(CountModel):
         return comparisons.exceedance(self._rates(groups), threshold)
 
     @result
-    def difference(
-        self, groups: Any, baseline: Any, *, equivalence: float = 0, interval: float = 0.95
-    ) -> pd.DataFrame:
+    def difference(self, groups: Any, baseline: Any, *, equivalence: float = 0, interval: float = 0.95) -> pd.DataFrame:
         """The rate of one or more groups less that of `baseline`.
 
         `p_lower`, `p_equivalent` and `p_higher` place it below, within or above plus or minus `equivalence`.
@@ -78,9 +72,7 @@ class RateAnalysis(CountModel):
         return self._contrast(groups, baseline, False, equivalence, interval)
 
     @result
-    def lift(
-        self, groups: Any, baseline: Any, *, equivalence: float = 0, interval: float = 0.95
-    ) -> pd.DataFrame:
+    def lift(self, groups: Any, baseline: Any, *, equivalence: float = 0, interval: float = 0.95) -> pd.DataFrame:
         """As `difference`, relative to the baseline: 0.1 is a rate 10% higher."""
         return self._contrast(groups, baseline, True, equivalence, interval)
 
@@ -136,16 +128,12 @@ class RateAnalysis(CountModel):
         """95% and 99.8% limits on a typical group's raw rate, `binomial` and `overdispersed`, by trials."""
         rates = self._rates()
         sizes: Array = np.geomspace(rates.trials.clip(1).min(), rates.trials.max() * 1.1 + 1, 30).round()
-        sizes = (
-            np.unique(sizes) if trials is None else frames.counts(pd.Series(trials, name="trials")).clip(1)
-        )
+        sizes = np.unique(sizes) if trials is None else frames.counts(pd.Series(trials, name="trials")).clip(1)
         first = rates.taken([0])
         typical = replace(first, parent=0 * first.parent, design=0 * first.design, offset=0 * first.offset)
         # A new group in a new outer group differs from the base by every tier's variance.
         kept = np.prod(1 - 1 / (1 + np.exp(self.draws_.log_concentration)), axis=1)
-        return outliers.funnel_limits(
-            replace(typical, log_concentration=np.log(kept / (1 - kept).clip(1e-15))), sizes
-        )
+        return outliers.funnel_limits(replace(typical, log_concentration=np.log(kept / (1 - kept).clip(1e-15))), sizes)
 
     @result
     def check(self) -> pd.DataFrame:
@@ -157,9 +145,7 @@ class RateAnalysis(CountModel):
         """No pooling (a uniform prior each), complete pooling and this model, by leave-one-group-out density."""
         pooled = self._refitted(base=self.base, concentration=math.inf)
         scores = {"partial pooling": self.loo()["elpd"], "complete pooling": pooled.loo()["elpd"]}
-        return checks.compare_elpd(
-            pd.DataFrame({**scores, "no pooling": -np.log1p(self.groups_.table["trials"])})
-        )
+        return checks.compare_elpd(pd.DataFrame({**scores, "no pooling": -np.log1p(self.groups_.table["trials"])}))
 
     @result
     def sensitivity(self, alternatives: dict[str, dict[str, Any]] | None = None) -> pd.DataFrame:
@@ -172,9 +158,5 @@ class RateAnalysis(CountModel):
         for name, options in {"in force": None, **(alternatives or _OTHER_PRIORS)}.items():
             model = self if options is None else self._refitted(**options)
             shift = (model.summary()["mean"] - summary["mean"]).abs() / summary["sd"]
-            rows[name] = {
-                **model.population()["median"],
-                "largest_shift": shift.max(),
-                "ok": model.diagnostics().ok,
-            }
+            rows[name] = {**model.population()["median"], "largest_shift": shift.max(), "ok": model.diagnostics().ok}
         return pd.DataFrame.from_dict(rows, "index").rename_axis("prior")

@@ -101,27 +101,21 @@ class RateGroups:
             draws.log_concentration[:, -1],
         )
 
-    def select(
-        self, groups: Any, allow_new: bool, known: GroupRates, draws: RateDraws, seed: int
-    ) -> GroupRates:
+    def select(self, groups: Any, allow_new: bool, known: GroupRates, draws: RateDraws, seed: int) -> GroupRates:
         """The rates of the given labels, or of the groups in a DataFrame."""
         groups = frames.to_pandas(groups)
         wanted = labels.as_labels(groups, known.labels)
         if allow_new:
             rows = labels.find(known.labels, wanted)
         else:
-            rows = labels.locate(
-                known.labels, wanted, "group", "For a group with no data, pass allow_new=True."
-            )
+            rows = labels.locate(known.labels, wanted, "group", "For a group with no data, pass allow_new=True.")
         chosen, new = replace(known.taken(rows), labels=wanted), rows < 0
         if not new.any():
             return chosen
         chosen.successes[new] = chosen.trials[new] = chosen.offset[new] = 0
         frame = groups[new] if isinstance(groups, pd.DataFrame) else pd.DataFrame(index=wanted[new])
         if self.columns.covariates and not isinstance(groups, pd.DataFrame):
-            raise DataError(
-                f"A new group needs its covariates: pass a DataFrame with {self.columns.covariates}."
-            )
+            raise DataError(f"A new group needs its covariates: pass a DataFrame with {self.columns.covariates}.")
         chosen.design[new] = self._design(frame)
         if self.columns.expected is not None and self.columns.expected in frame:
             chosen.offset[new] = self._new_offset(frame)

@@ -89,18 +89,14 @@ class SoftmaxRegression(LogitClassifier):
         level, value = self._indexed(frame, design)
         indexed = level + (np.cumsum(sizes) - sizes).astype(int)[:, None], value, sizes
         names = ["intercept", *self._terms()], self._scale_names(), self.classes_.tolist()
-        self.draws_, checked, self.run_ = fit_softmax(
-            design, counts, indexed, scale, self.method, settings, names
-        )
+        self.draws_, checked, self.run_ = fit_softmax(design, counts, indexed, scale, self.method, settings, names)
         self.predictive_ = self.draws_.thinned(PREDICTIVE_DRAWS)
         self.held_out_ = self._left_out(frame, counts, checked.thinned(PREDICTIVE_DRAWS))
         return self
 
     def _choose_blocks(self) -> list[tuple[Any, Any]]:
         encoding = self.encoding_
-        chosen = [
-            (name, None) for name in encoding.levels if len(encoding.level_names(name)) > MOST_DENSE_LEVELS
-        ]
+        chosen = [(name, None) for name in encoding.levels if len(encoding.level_names(name)) > MOST_DENSE_LEVELS]
         for group, features in (self.varying or {}).items():
             wanted = encoding.numeric if features is True else frames.names_of(features)
             labels.locate(pd.Index(encoding.numeric), pd.Index(wanted), "numeric feature")
@@ -120,10 +116,7 @@ class SoftmaxRegression(LogitClassifier):
 
     def _indexed(self, frame: pd.DataFrame, design: Array) -> tuple[Array, Array]:
         """(blocks, rows) of levels, -1 where unseen, and of the values that their effects multiply."""
-        level, value = (
-            np.zeros((len(self.blocks_), len(frame)), dtype=int),
-            np.ones((len(self.blocks_), len(frame))),
-        )
+        level, value = (np.zeros((len(self.blocks_), len(frame)), dtype=int), np.ones((len(self.blocks_), len(frame))))
         for block, (name, feature) in enumerate(self.blocks_):
             level[block] = self.encoding_.codes(frame, name)
             if feature is not None:
@@ -139,10 +132,7 @@ class SoftmaxRegression(LogitClassifier):
         return [*self.encoding_.terms(self._dense_columns()), *indexed]
 
     def _scale_names(self) -> list[str]:
-        return [
-            "shared",
-            *(str(name) if feature is None else f"{feature} | {name}" for name, feature in self.blocks_),
-        ]
+        return ["shared", *(str(name) if feature is None else f"{feature} | {name}" for name, feature in self.blocks_)]
 
     def _new_level(self, draws: SoftmaxDraws, scale: int, stream: int) -> Array:
         """(classes, draws): an unseen level's effect. Mirrored draws centre it on zero."""
@@ -159,7 +149,7 @@ class SoftmaxRegression(LogitClassifier):
         for piece in row_blocks(frame, len(coef)):
             design = self.encoding_.design(piece, dense, dtype)
             level, value = self._indexed(piece, design)
-            unseen = {column: ~design[:, span].any(axis=1) for column, span in enumerate(self._dense_spans())}
+            unseen = {column: design[:, span].sum(axis=1) == 0 for column, span in enumerate(self._dense_spans())}
             unseen_effects = [
                 (rows, self._new_level(draws, 0, column)) for column, rows in unseen.items() if rows.any()
             ]
@@ -189,8 +179,7 @@ class SoftmaxRegression(LogitClassifier):
             coef[:, 1:][:, span] -= average[:, None]
             coef[:, 0] += average
         spreads = [
-            1 if feature is None else encoding.spread[encoding.numeric.index(feature)]
-            for _, feature in self.blocks_
+            1 if feature is None else encoding.spread[encoding.numeric.index(feature)] for _, feature in self.blocks_
         ]
         coef[:, draws.coef.shape[1] :] /= np.repeat(spreads, self._block_sizes())[:, None]
         return coef
@@ -239,11 +228,7 @@ class SoftmaxRegression(LogitClassifier):
 
     def _population(self) -> dict[str, Variable]:
         scale = self.draws_.scale
-        return {
-            "scale": Variable(scale, {"block": self._scale_names()})
-            if self.blocks_
-            else Variable(scale[:, 0])
-        }
+        return {"scale": Variable(scale, {"block": self._scale_names()}) if self.blocks_ else Variable(scale[:, 0])}
 
     def _priors(self) -> dict[str, str]:
         return {

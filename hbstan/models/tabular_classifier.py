@@ -37,8 +37,7 @@ class Combinations:
     def of(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> "Combinations":
         first, position = frames.distinct_rows(frame)
         return Combinations(
-            frame.iloc[first].reset_index(drop=True),
-            Tally.of((position, pd.RangeIndex(len(first))), classes, weight),
+            frame.iloc[first].reset_index(drop=True), Tally.of((position, pd.RangeIndex(len(first))), classes, weight)
         )
 
     @staticmethod
@@ -127,10 +126,7 @@ class TabularClassifier(Classifier, CategoricalEstimator):
         rows, position = distinct(*codes)
         tally = counts.declared(seen.tally.regrouped(position, pd.RangeIndex(len(rows))), "y", None)
         self.codes_, self.counts_ = pd.MultiIndex.from_arrays([each[rows] for each in codes]), tally.counts
-        self.classes_, self.class_prior_ = (
-            tally.levels.to_numpy(),
-            tally.counts.sum(axis=0) / tally.counts.sum(),
-        )
+        self.classes_, self.class_prior_ = (tally.levels.to_numpy(), tally.counts.sum(axis=0) / tally.counts.sum())
         self._learn(self.counts_, [None], [self._classes()], skip=self.estimate == "ml")
         self.table_ = self._distributions().estimates(self.estimate)
         self.held_out_, self.training_data_ = self._left_out(), None
@@ -143,8 +139,7 @@ class TabularClassifier(Classifier, CategoricalEstimator):
 
     def _encoded(self, frame: pd.DataFrame) -> list[Array]:
         return [
-            bins.level_codes(levels, frame[name], _MISSING_CODE)
-            for name, levels in zip(self.features_, self.levels_)
+            bins.level_codes(levels, frame[name], _MISSING_CODE) for name, levels in zip(self.features_, self.levels_)
         ]
 
     def _decoded(self, as_values: bool) -> pd.DataFrame:
@@ -152,17 +147,14 @@ class TabularClassifier(Classifier, CategoricalEstimator):
         columns = {}
         for position, (name, levels) in enumerate(zip(self.features_, self.levels_)):
             codes = self.codes_.get_level_values(position).to_numpy()
-            values = pd.Series(levels.right if as_values and bins.is_binned(levels) else levels).reindex(
-                codes
-            )
+            values = pd.Series(levels.right if as_values and bins.is_binned(levels) else levels).reindex(codes)
             columns[name] = (values if as_values else values.astype(object).fillna(MISSING)).array
         return pd.DataFrame(columns)
 
     def _distributions(self) -> Distributions:
         """The combinations seen, and last an empty one."""
         return self._over(
-            sparse.vstack([self.counts_, sparse.csr_array((1, len(self.classes_)))], format="csr"),
-            [self._classes()],
+            sparse.vstack([self.counts_, sparse.csr_array((1, len(self.classes_)))], format="csr"), [self._classes()]
         )
 
     def _positions(self, frame: pd.DataFrame) -> Array:
@@ -172,12 +164,11 @@ class TabularClassifier(Classifier, CategoricalEstimator):
         cells = self.counts_.tocoo()
         chosen = evenly(cells.nnz, max(2000, 1_000_000 // len(self.classes_)))
         truth = sparse.csr_array(
-            (cells.data[chosen], (np.arange(len(chosen)), cells.col[chosen])),
-            (len(chosen), len(self.classes_)),
+            (cells.data[chosen], (np.arange(len(chosen)), cells.col[chosen])), (len(chosen), len(self.classes_))
         )
-        probability = self._over(
-            self.counts_[cells.row[chosen]] - truth.minimum(1), [self._classes()]
-        ).estimates(self.estimate)
+        probability = self._over(self.counts_[cells.row[chosen]] - truth.minimum(1), [self._classes()]).estimates(
+            self.estimate
+        )
         return HeldOut.of(probability, truth.toarray(), self._classes(), "leave-one-out")
 
     def _log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:

@@ -17,21 +17,15 @@ def convergence(draws: Array) -> Array:
     if half < 4:
         return result
     size = 2 * chains * half
-    scores = ndtri(
-        (np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4)
-    )  # by twice the rank: ties share one
+    scores = ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))  # by twice the rank: ties share one
     with np.errstate(all="ignore"):
         for block in blocks(quantities, size):
-            values = (
-                np.concatenate([draws[:, :half, block], draws[:, -half:, block]]).transpose(2, 0, 1).copy()
-            )
+            values = np.concatenate([draws[:, :half, block], draws[:, -half:, block]]).transpose(2, 0, 1).copy()
             low, median, high = np.quantile(values, [0.05, 0.5, 0.95], axis=(1, 2), keepdims=True)
             bulk = _normal_scores(values, scores)
-            result[block, 0] = np.maximum(
-                _r_hat(bulk), _r_hat(_normal_scores(np.abs(values - median), scores))
-            )
+            result[block, 0] = np.maximum(_r_hat(bulk), _r_hat(_normal_scores(np.abs(values - median), scores)))
             result[block, 1] = _ess(bulk)
-            result[block, 2] = np.minimum(_ess((values <= low) * 1.0), _ess((values >= high) * 1.0))
+            result[block, 2] = np.fmin(_ess((values <= low) * 1.0), _ess((values <= high) * 1.0))
             result[block][~np.isfinite(values).all(axis=(1, 2)) | (np.ptp(values, axis=(1, 2)) == 0)] = np.nan
     return result
 

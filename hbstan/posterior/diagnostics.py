@@ -10,6 +10,7 @@ from hbstan.archive import saved
 from hbstan.arrays import Array
 from hbstan.posterior.convergence import convergence
 
+_COLUMNS = ["r_hat", "ess_bulk", "ess_tail"]
 MORE_DRAWS = "Fit again with a larger n_draws, or give a more informative prior."
 
 
@@ -67,12 +68,9 @@ class Diagnostics:
         ]
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [f"{self.verdict()} Method: {self.method}.", *self.problems, *self.figures(), *self.notes]
-        )
+        return "\n".join([f"{self.verdict()} Method: {self.method}.", *self.problems, *self.figures(), *self.notes])
 
 
-_COLUMNS = ["r_hat", "ess_bulk", "ess_tail"]
 STRICT = Limits()
 
 
@@ -89,9 +87,7 @@ def diagnose(
         )
     undefined = table.isna().any(axis=1)
     if undefined.any():
-        problems.append(
-            f"The chains for {undefined.idxmax()} are stuck, too short or not finite. {MORE_DRAWS}"
-        )
+        problems.append(f"The chains for {undefined.idxmax()} are stuck, too short or not finite. {MORE_DRAWS}")
     r_hat, ess = table["r_hat"].fillna(1), table[_COLUMNS[1:]].min(axis=1).fillna(np.inf)
     # Among hundreds of well-mixed quantities, one passes a tight limit by chance.
     if (r_hat > limits.r_hat).sum() > len(table) // 200 or r_hat.max() > 2 * limits.r_hat - 1:
@@ -99,7 +95,5 @@ def diagnose(
             f"The chains disagree about {r_hat.idxmax()} (R-hat {r_hat.max():.3f}, limit {limits.r_hat}). {MORE_DRAWS}"
         )
     if ess.min() < limits.ess:
-        problems.append(
-            f"{ess.idxmin()} has {ess.min():.0f} effective draws and needs {limits.ess:g}. {MORE_DRAWS}"
-        )
+        problems.append(f"{ess.idxmin()} has {ess.min():.0f} effective draws and needs {limits.ess:g}. {MORE_DRAWS}")
     return Diagnostics(method, table, divergences, problems)

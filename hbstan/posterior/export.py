@@ -17,10 +17,7 @@ def to_datatree(run: Run, groups: dict[str, dict[str, Variable]], chains: int) -
         draws = 250 * chains
     chains = chains if draws % chains == 0 else 1
     if run.stats:
-        groups = {
-            **groups,
-            "sample_stats": {name: Variable(values.ravel()) for name, values in run.stats.items()},
-        }
+        groups = {**groups, "sample_stats": {name: Variable(values.ravel()) for name, values in run.stats.items()}}
     datasets = {}
     for group, variables in groups.items():
         arrays = {name: _labelled(variable, chains, draws) for name, variable in variables.items()}

@@ -110,7 +110,7 @@ def sample(
         note = f"The first attempt missed its checks; these draws are from attempt {number + 1}, with smaller steps."
         diagnostics = replace(diagnostics, notes=[note])
     stats = {name: kept[column].copy() for column, name in _STATS.items()}
-    stats["diverging"] = raw["divergent__"].reshape(settings.chains, settings.draws, -1).any(axis=2)
+    stats["diverging"] = raw["divergent__"].reshape(settings.chains, settings.draws, -1).max(axis=2) > 0
     return output, Run(diagnostics, stats)
 
 

@@ -68,13 +68,9 @@ def card(heading: Heading, diagnostics: Diagnostics) -> str:
 def write(path: PathLike, content: Content) -> None:
     diagnostics = content.run.diagnostics
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing"
-        )  # text stays text, so the browser's fonts draw it
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # text stays text, so the browser's fonts draw it
         figures = {name: _figure(name, _drawn(draw)) for name, draw in content.plots.items()}
-        sampler = [
-            _figure(name, figure) for name, figure in sampler_plots.figures(content.run, content.variables)
-        ]
+        sampler = [_figure(name, figure) for name, figure in sampler_plots.figures(content.run, content.variables)]
     worst_first = diagnostics.table.sort_values("r_hat", ascending=False, na_position="first")
     packages = ", ".join(f"{name} {version(name)}" for name in ("hbstan", "numpy", "pandas", "scipy"))
     html = _render(
@@ -113,13 +109,7 @@ def _table(table: pd.DataFrame, most: int = MOST_ROWS) -> dict[str, Any]:
     hidden = max(len(table) - most, 0)
     shown = displayed(table.iloc[np.r_[: most // 2, -most // 2 : 0]] if hidden else table)
     rows = shown.to_numpy().tolist()
-    return {
-        "columns": shown.columns,
-        "labels": table.index.nlevels,
-        "rows": rows,
-        "hidden": hidden,
-        "gap": most // 2,
-    }
+    return {"columns": shown.columns, "labels": table.index.nlevels, "rows": rows, "hidden": hidden, "gap": most // 2}
 
 
 def _drawn(draw: Callable[[Any], Any]) -> Any:

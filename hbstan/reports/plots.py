@@ -14,24 +14,14 @@ MOST_LABELS = 40
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#707070"
 
 
-def intervals(
-    table: pd.DataFrame, label: str, *, log: bool = False, of: int | None = None, ax: Any = None
-) -> Any:
+def intervals(table: pd.DataFrame, label: str, *, log: bool = False, of: int | None = None, ax: Any = None) -> Any:
     """Each row's `mean` or `median` between `lower` and `upper`, in order. `of` is how many it was sampled from."""
     centre = "mean" if "mean" in table else "median"
     table = table[np.isfinite(table[centre])].sort_values(centre)
     ax = _axes(ax, height=1.6 + 0.22 * len(table) if len(table) <= MOST_LABELS else 4.2)
     rows, few = np.arange(len(table)), len(table) <= MOST_LABELS
     ax.hlines(rows, table["lower"], table["upper"], BLUE if few else "#9CC9E3", lw=1.5, rasterized=not few)
-    ax.plot(
-        table[centre],
-        rows,
-        "o",
-        color=BLUE,
-        ms=5 if few else 1.5,
-        label=f"Posterior {centre}",
-        rasterized=not few,
-    )
+    ax.plot(table[centre], rows, "o", color=BLUE, ms=5 if few else 1.5, label=f"Posterior {centre}", rasterized=not few)
     if "raw" in table and few:
         ax.plot(table["raw"], rows, "x", color=ORANGE, label="Raw")
         ax.legend(frameon=False, loc="lower right")
@@ -41,13 +31,9 @@ def intervals(
         ax.set(ylabel=names, ylim=(-0.7, len(table) - 0.3))
     else:
         ax.set_ylabel(
-            f"{names or 'Rows'}, in order"
-            + (f" ({len(table):,} of {of:,})" if (of or 0) > len(table) else "")
+            f"{names or 'Rows'}, in order" + (f" ({len(table):,} of {of:,})" if (of or 0) > len(table) else "")
         )
-    ax.set(
-        xlabel=f"{safe_labels([label], 80)[0]}, with its interval",
-        xscale="log" if log and len(table) else "linear",
-    )
+    ax.set(xlabel=f"{safe_labels([label], 80)[0]}, with its interval", xscale="log" if log and len(table) else "linear")
     return ax
 
 
@@ -63,9 +49,7 @@ def ranks(table: pd.DataFrame, meaning: str = "1 is best", *, of: int | None = N
 def coefficients(table: pd.DataFrame, *, ax: Any = None) -> Any:
     """The coefficients in a `summary()` that are furthest from zero, in standard deviations."""
     clearest = (table["mean"].abs() / table["sd"].clip(lower=1e-300)).to_numpy().argsort()[-MOST_LABELS:]
-    label = "Coefficient" + (
-        f" (the clearest {MOST_LABELS} of {len(table):,})" if len(table) > MOST_LABELS else ""
-    )
+    label = "Coefficient" + (f" (the clearest {MOST_LABELS} of {len(table):,})" if len(table) > MOST_LABELS else "")
     ax = intervals(table.iloc[clearest], label, ax=ax)
     ax.axvline(0, color=GREY, lw=0.8)
     return ax
@@ -92,14 +76,7 @@ def funnel(summary: pd.DataFrame, limits: pd.DataFrame, *, ax: Any = None) -> An
     for kind, colour in (("binomial", ORANGE), ("overdispersed", BLUE)):
         for level, line in (("95", "--"), ("99.8", "-")):
             ax.plot(limits.index, limits[f"{kind}_lower_{level}"], line, color=colour, lw=1)
-            ax.plot(
-                limits.index,
-                limits[f"{kind}_upper_{level}"],
-                line,
-                color=colour,
-                lw=1,
-                label=f"{level}% {kind}",
-            )
+            ax.plot(limits.index, limits[f"{kind}_upper_{level}"], line, color=colour, lw=1, label=f"{level}% {kind}")
     beyond = rate > np.interp(summary["trials"], limits.index, limits["overdispersed_upper_95"])
     if beyond.sum() <= 6:
         for text, trials, value in zip(
@@ -116,13 +93,7 @@ def prior_posterior(prior: Array, posterior: Array, label: str, *, ax: Any = Non
         logs = np.log10(draws.clip(1e-100, 1e100))
         heights, edges = np.histogram(logs, 40, tuple(np.quantile(logs, [0.005, 0.995])))
         ax.stairs(
-            heights / heights.max(),
-            10**edges,
-            color=colour,
-            label=name,
-            lw=1.5,
-            fill=name == "Posterior",
-            alpha=0.8,
+            heights / heights.max(), 10**edges, color=colour, label=name, lw=1.5, fill=name == "Posterior", alpha=0.8
         )
     ax.set(xscale="log", xlabel=label, ylabel="Relative density", yticks=[])
     ax.legend(frameon=False)
@@ -156,9 +127,7 @@ def heatmap(shares: pd.DataFrame, label: str, *, ax: Any = None) -> Any:
         if len(labels) <= MOST_LABELS:
             texts = safe_labels(label_texts(labels), 20)
             upright = axis is ax.xaxis and sum(map(len, texts)) > 45
-            axis.set_ticks(
-                np.arange(len(labels)), texts, rotation=90 * upright, fontsize=8 if len(labels) > 15 else 10
-            )
+            axis.set_ticks(np.arange(len(labels)), texts, rotation=90 * upright, fontsize=8 if len(labels) > 15 else 10)
     if max(shares.shape) <= 12:
         for (row, column), value in np.ndenumerate(shares.to_numpy()):
             ax.text(
@@ -179,16 +148,9 @@ def reliability(table: pd.DataFrame, *, ax: Any = None) -> Any:
     error = np.sqrt(table["predicted"] * (1 - table["predicted"]) / table["count"])
     ax.plot([0, 1], [0, 1], "--", color=GREY, lw=0.8, label="Perfectly calibrated")
     ax.errorbar(
-        table["predicted"],
-        table["observed"],
-        2 * error,
-        fmt="o-",
-        color=BLUE,
-        label="Held out, with 2 standard errors",
+        table["predicted"], table["observed"], 2 * error, fmt="o-", color=BLUE, label="Held out, with 2 standard errors"
     )
-    ax.set(
-        xlabel="Predicted probability", ylabel="Observed frequency", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03)
-    )
+    ax.set(xlabel="Predicted probability", ylabel="Observed frequency", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     ax.legend(frameon=False, loc="upper left")
     return ax
 

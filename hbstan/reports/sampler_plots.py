@@ -18,24 +18,20 @@ def figures(run: Run, variables: dict[str, Variable]) -> Iterator[tuple[str, Any
         return
     chains, draws = run.stats["lp"].shape
     shown = {"log density": run.stats["lp"].ravel()} | _representatives(run, variables)
-    shown = {
-        name: values for name, values in shown.items() if np.isfinite(values).all() and np.ptp(values) > 0
-    }
+    shown = {name: values for name, values in shown.items() if np.isfinite(values).all() and np.ptp(values) > 0}
     if draws < 20 or not shown:
         return
     import arviz_plots
     from matplotlib import pyplot
 
     tree = to_datatree(run, {"posterior": {name: Variable(values) for name, values in shown.items()}}, chains)
-    grid = {"col_wrap": 3, "figure_kwargs": {"figsize": (9, 2.8), "layout": "constrained"}, "color": _COLOURS}
-    drawers = {"trace": (arviz_plots.plot_trace, grid), "rank": (arviz_plots.plot_rank, grid)}
-    if "energy" in run.stats:
-        size = {"figure_kwargs": {"figsize": (9, 2.8), "layout": "constrained"}, "color": _COLOURS}
-        drawers["energy"] = (arviz_plots.plot_energy, size)
-    for name, (draw, options) in drawers.items():
+    style = {"figure_kwargs": {"figsize": (9, 2.8), "layout": "constrained"}, "color": _COLOURS}
+    drawers = {"trace": arviz_plots.plot_trace, "rank": arviz_plots.plot_rank}
+    drawers |= {"energy": arviz_plots.plot_energy} if "energy" in run.stats else {}
+    for name, draw in drawers.items():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # ArviZ's remarks on a failed fit repeat the page's verdict
-            figure = draw(tree, backend="matplotlib", **options).viz["figure"].item()
+            figure = draw(tree, backend="matplotlib", **style).viz["figure"].item()
         pyplot.close(figure)
         for line in (line for ax in figure.axes for line in ax.lines):
             line.set(linewidth=0.6 if name == "trace" else 1.2, rasterized=name == "trace")

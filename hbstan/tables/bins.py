@@ -41,9 +41,7 @@ def level_codes(levels: pd.Index, values: pd.Series, missing: int = -1) -> Array
     present = values.notna().to_numpy()
     codes = np.full(len(values), missing)
     numbers = (
-        values[present].to_numpy(dtype=float)
-        if frames.is_number_column(values)
-        else frames.numbers(values[present])
+        values[present].to_numpy(dtype=float) if frames.is_number_column(values) else frames.numbers(values[present])
     )
     codes[present] = np.searchsorted(levels.right, numbers)
     return codes

@@ -29,9 +29,7 @@ def reduce_chunks(data: Any, count: Callable[[pd.DataFrame], T], add: Callable[[
 
         parts = [dask.delayed(count)(partition) for partition in data.to_delayed()]
         while len(parts) > 1:
-            parts = [
-                dask.delayed(add)(parts[start : start + _FAN_IN]) for start in range(0, len(parts), _FAN_IN)
-            ]
+            parts = [dask.delayed(add)(parts[start : start + _FAN_IN]) for start in range(0, len(parts), _FAN_IN)]
         return parts[0].compute()
     if not isinstance(data, Iterator):
         return count(as_frame(data))
@@ -65,7 +63,8 @@ def remembering(data: Any, rows: int) -> tuple[Any, Callable[[], Any]]:
     """The data, and a way to get it for a second pass. A stream can be read once, so keep a random sample."""
     if not isinstance(data, Iterator):
         return data, lambda: data
-    rng, kept, keys = np.random.default_rng(0), [], np.empty(0)
+    rng, keys = np.random.default_rng(0), np.empty(0)
+    kept: list[pd.DataFrame] = []
 
     def stream() -> Iterator[pd.DataFrame]:
         nonlocal kept, keys

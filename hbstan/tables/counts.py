@@ -16,9 +16,7 @@ from hbstan.tables.tally import Tally, add_each
 MOST_LEVELS = 100_000
 
 
-def count_table(
-    data: Any, group: Any = None, level: Any = None, count: Any = None, kind: Any = None
-) -> list[Tally]:
+def count_table(data: Any, group: Any = None, level: Any = None, count: Any = None, kind: Any = None) -> list[Tally]:
     """Groups by levels, from wide or long form; and groups by kinds, if `kind` names a column."""
     if level is None and count is not None or (level is not None and group is None):
         raise OptionError("Long form needs group= and level=, and count= unless each row is one observation.")
@@ -30,9 +28,7 @@ def count_table(
     def counted(frame: pd.DataFrame) -> list[Tally]:
         if group is None:
             if frame.index.names == [None] and frame.index.dtype.kind == "i" and frame.index.has_duplicates:
-                raise DataError(
-                    "Row numbers repeat in the index. Reset it, or name it if it holds group labels."
-                )
+                raise DataError("Row numbers repeat in the index. Reset it, or name it if it holds group labels.")
             index = frame.index.set_names([name or "group" for name in frame.index.names]).to_frame()
             groups = labels.encode(index, list(index.columns))
         else:
@@ -49,14 +45,9 @@ def count_table(
 
 def _from_wide(frame: pd.DataFrame, groups: tuple[Array, pd.Index]) -> Tally:
     values = frame.to_numpy()
-    if (
-        values.dtype.kind not in "biuf"
-        or not ((values >= 0) & (values < np.inf) & (values == np.floor(values))).all()
-    ):
+    if values.dtype.kind not in "biuf" or not ((values >= 0) & (values < np.inf) & (values == np.floor(values))).all():
         try:
-            values = np.column_stack(
-                [frames.counts(column) for _, column in frame.items()] or [values[:, :0]]
-            )
+            values = np.column_stack([frames.counts(column) for _, column in frame.items()] or [values[:, :0]])
         except DataError as error:
             raise DataError(f"{error} Every column but group= and kind= must hold counts.") from None
     rows = Tally(frame.index, frame.columns, sparse.csr_array(values.astype(float)))
@@ -89,9 +80,7 @@ def declared(tally: Tally, name: Any, levels: Any) -> Tally:
     known = pd.Index(frames.names_of(levels), name=tally.levels.name)
     if known.has_duplicates or not len(known):
         raise OptionError(f"levels for {name!r} must be distinct, and there must be some.")
-    return tally.relevelled(
-        labels.locate(known, tally.levels, f"level of {name!r}:", "Declare it in levels=."), known
-    )
+    return tally.relevelled(labels.locate(known, tally.levels, f"level of {name!r}:", "Declare it in levels=."), known)
 
 
 def kind_codes(kinds: Tally) -> tuple[Array, pd.Index]:

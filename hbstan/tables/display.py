@@ -11,17 +11,13 @@ def printable(value: Any) -> str:
     """Text that cannot move a terminal's cursor or break a table's rows."""
     text = str(value)
     return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() or c == "\xa0" else ascii(c)[1:-1] for c in text)
+        text if text.isprintable() else "".join(c if c.isprintable() or c == "\xa0" else ascii(c)[1:-1] for c in text)
     )
 
 
 def displayed(table: pd.DataFrame) -> pd.DataFrame:
     """Every cell as text, with the index as the first columns."""
-    columns = [
-        list(map(printable, table.index.get_level_values(level))) for level in range(table.index.nlevels)
-    ]
+    columns = [list(map(printable, table.index.get_level_values(level))) for level in range(table.index.nlevels)]
     columns += [_texts(values) for _, values in table.items()]
     names = ["" if name is None else printable(name) for name in (*table.index.names, *table.columns)]
     return pd.DataFrame(dict(enumerate(columns)), dtype=object).set_axis(names, axis=1)

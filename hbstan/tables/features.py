@@ -45,23 +45,17 @@ class Features:
 
     @staticmethod
     def of(frame: pd.DataFrame, weight: Array | None = None, categorical: Sequence[Any] = ()) -> "Features":
-        numeric = [
-            name for name, values in frame.items() if holds_numbers(values) and name not in categorical
-        ]
+        numeric = [name for name, values in frame.items() if holds_numbers(values) and name not in categorical]
         values = number_matrix(frame, numeric)
         share = np.full(len(frame), 1 / len(frame)) if weight is None else weight / weight.sum()
         rows = list(blocks(*values.shape))
         centre = sum((share[block] @ values[block] for block in rows), np.zeros(len(numeric)))
-        variance = sum(
-            (share[block] @ (values[block] - centre) ** 2 for block in rows), np.zeros(len(numeric))
-        )
+        variance = sum((share[block] @ (values[block] - centre) ** 2 for block in rows), np.zeros(len(numeric)))
         constant = values.max(axis=0) == values.min(axis=0)
         levels, has_missing = {}, {}
         for name in frame.columns.drop(numeric):
             if frame[name].dtype.kind in "mMc":
-                raise DataError(
-                    f"Column {name!r} has type {frame[name].dtype}. Convert it to numbers or labels."
-                )
+                raise DataError(f"Column {name!r} has type {frame[name].dtype}. Convert it to numbers or labels.")
             codes, seen = labels.factorise(frame[name])
             levels[name], has_missing[name] = seen[labels.sort_order(seen)], bool((codes < 0).any())
         # A constant column says nothing of its effect, so it has none, even where it varies later.
@@ -79,9 +73,7 @@ class Features:
         for name in self.levels:
             if (unseen := self.codes(frame, name) < 0).any():
                 frames.refuse(
-                    frames.column(frame, name),
-                    unseen,
-                    "is not a level that training saw, so it has no effect to use.",
+                    frames.column(frame, name), unseen, "is not a level that training saw, so it has no effect to use."
                 )
 
     def terms(self, categorical: list[Any]) -> list[str]:

@@ -68,9 +68,7 @@ def refuse(values: pd.Series, bad: Any, problem: str) -> NoReturn:
     unit = "line" if values.index.name == "line" else "row"
     shown = "a missing value" if pd.isna(value) is True else repr(value)
     others = f" ({len(rows):,} such {unit}s.)" if len(rows) > 1 else ""
-    raise DataError(
-        f"Column {values.name!r}, {unit} {plain(values.index[rows[0]])!r}: {shown} {problem}{others}"
-    )
+    raise DataError(f"Column {values.name!r}, {unit} {plain(values.index[rows[0]])!r}: {shown} {problem}{others}")
 
 
 def is_number_column(values: pd.Series | pd.Index) -> bool:
@@ -84,9 +82,7 @@ def numbers(values: pd.Series) -> Array:
     parsed = values if values.dtype.kind in "biuf" else pd.to_numeric(values.astype(object), errors="coerce")
     result = parsed.to_numpy(dtype=float, na_value=np.nan)
     if not np.isfinite(result).all():
-        refuse(
-            values, ~np.isfinite(result), "is not a finite number (NaN or inf). Correct it or remove the row."
-        )
+        refuse(values, ~np.isfinite(result), "is not a finite number (NaN or inf). Correct it or remove the row.")
     return result
 
 
@@ -102,9 +98,7 @@ def counts(values: pd.Series) -> Array:
     """Whole numbers that are zero or more, as floats, which hold counts past 32 bits."""
     result = weights(values)
     if (result != np.floor(result)).any():
-        refuse(
-            values, result != np.floor(result), "is not a whole number. Give counts, not rates or averages."
-        )
+        refuse(values, result != np.floor(result), "is not a whole number. Give counts, not rates or averages.")
     return result
 
 
@@ -115,9 +109,7 @@ def check_total(total: float) -> None:
 
 def as_rows(rows: Any) -> pd.DataFrame:
     """A table, where a Series or a dict of single values is one row."""
-    one_row = isinstance(rows, pd.Series | dict) and not any(
-        map(pd.api.types.is_list_like, dict(rows).values())
-    )
+    one_row = isinstance(rows, pd.Series | dict) and not any(map(pd.api.types.is_list_like, dict(rows).values()))
     return as_frame([rows] if one_row else rows)
 
 

@@ -27,9 +27,7 @@ def required(values: pd.Series) -> tuple[Array, pd.Index]:
     """As `factorise`, where every row needs a label."""
     codes, labels = factorise(values)
     if (codes < 0).any():
-        refuse(
-            values, codes < 0, "is not a label. Fill it in, for example with 'unknown', or remove the row."
-        )
+        refuse(values, codes < 0, "is not a label. Fill it in, for example with 'unknown', or remove the row.")
     return codes, labels
 
 
@@ -91,9 +89,7 @@ def locate(known: pd.Index, wanted: pd.Index, noun: str, remedy: str = "") -> Ar
     positions = find(known, wanted)
     if (positions < 0).any():
         label = plain(wanted[np.argmin(positions)])
-        raise DataError(
-            f"Unknown {noun} {label!r}. {suggestion(label, known[:20_000].tolist())} {remedy}".strip()
-        )
+        raise DataError(f"Unknown {noun} {label!r}. {suggestion(label, known[:20_000].tolist())} {remedy}".strip())
     return positions
 
 
@@ -139,8 +135,5 @@ def outer_tiers(groups: pd.Index) -> list[tuple[Array, pd.Index]]:
 def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
     """Every outer label, which may be nested, with every inner one."""
     repeated = outer.repeat(len(inner))
-    arrays = [
-        *map(repeated.get_level_values, range(outer.nlevels)),
-        inner[np.tile(np.arange(len(inner)), len(outer))],
-    ]
+    arrays = [*map(repeated.get_level_values, range(outer.nlevels)), inner[np.tile(np.arange(len(inner)), len(outer))]]
     return pd.MultiIndex.from_arrays(arrays, names=[*outer.names, inner.name])

@@ -74,9 +74,7 @@ def rate_table(tally: Tally, columns: RateColumns) -> tuple[pd.DataFrame, pd.Dat
     attributes = pd.DataFrame(index=table.index)
     if names := columns.attributes():
         attributes = table.index.to_frame(index=False)[names]
-        table.index = attributes.index = table.index.droplevel(
-            list(range(len(columns.group), table.index.nlevels))
-        )
+        table.index = attributes.index = table.index.droplevel(list(range(len(columns.group), table.index.nlevels)))
     if table.index.has_duplicates:
         group = table.index[table.index.duplicated()][0]
         rows = attributes[table.index.isin([group])]
@@ -102,7 +100,9 @@ def check_expected(expected: pd.Series, trials: pd.Series) -> None:
 def paired_counts(frame: pd.DataFrame, successes: Any, trials: Any) -> tuple[Array, Array]:
     some, total = (frames.counts(frames.column(frame, name)) for name in (successes, trials))
     if (some > total).any():
-        problem = f"is more than the {total[np.argmax(some > total)]:.0f} in {trials!r}. Correct it, or swap the columns."
+        problem = (
+            f"is more than the {total[np.argmax(some > total)]:.0f} in {trials!r}. Correct it, or swap the columns."
+        )
         frames.refuse(frames.column(frame, successes), some > total, problem)
     return some, total
 
@@ -114,10 +114,7 @@ def _count(frame: pd.DataFrame, columns: RateColumns) -> list[Tally]:
     outcomes = []
     if columns.trials is None:
         outcome_codes, seen = labels.required(outcome)
-        values = {
-            "successes": _successes(outcome, outcome_codes, seen, columns.success_value),
-            "trials": None,
-        }
+        values = {"successes": _successes(outcome, outcome_codes, seen, columns.success_value), "trials": None}
         outcomes.append(Tally.of((np.zeros(len(frame), np.intp), pd.RangeIndex(1)), (outcome_codes, seen)))
     else:
         values = dict(zip(("successes", "trials"), paired_counts(frame, columns.successes, columns.trials)))

@@ -19,9 +19,7 @@ def named_as_total(groups: pd.Index, certain: bool = False) -> Array:
         names = groups.get_level_values(level)
         if names.inferred_type in ("string", "mixed", "mixed-integer"):
             named |= np.asarray(
-                names.astype(str).str.fullmatch(
-                    rf"\s*(?:{_CERTAIN if certain else _POSSIBLE}):?\s*", case=False
-                ),
+                names.astype(str).str.fullmatch(rf"\s*(?:{_CERTAIN if certain else _POSSIBLE}):?\s*", case=False),
                 dtype=bool,
             )
     return named
@@ -30,15 +28,11 @@ def named_as_total(groups: pd.Index, certain: bool = False) -> Array:
 def sums_of_the_rest(counts: Array | sparse.csr_array) -> Array:
     """The positions of rows that equal the sum of all the others."""
     totals, sizes = counts.sum(axis=0), counts.sum(axis=1)
-    candidates = np.flatnonzero((2 * sizes == totals.sum()) & (sizes > 0)) if len(sizes) > 2 else []
-    return np.array(
-        [row for row in candidates if (2 * counts[[row]].sum(axis=0) == totals).all()], dtype=np.intp
-    )
+    candidates = np.flatnonzero((2 * sizes == totals.sum()) & (sizes > 0) & (len(sizes) > 2))
+    return np.array([row for row in candidates if (2 * counts[[row]].sum(axis=0) == totals).all()], dtype=np.intp)
 
 
 def refuse_totals(groups: pd.Index, counts: Array | sparse.csr_array) -> None:
     rows = sums_of_the_rest(counts)
     for row in rows[named_as_total(groups[rows])]:
-        raise DataError(
-            f"Group {plain(groups[row])!r} is the sum of the other groups. Remove that totals row."
-        )
+        raise DataError(f"Group {plain(groups[row])!r} is the sum of the other groups. Remove that totals row.")
