@@ -1,0 +1,226 @@
+"""Simulation-based calibration of every Stan program, through the public API.
+
+Each replication draws parameters from the prior, simulates data, fits, and ranks the truth among 99 thinned
+posterior draws. A right sampler gives uniform ranks.
+
+    python scripts/calibrate.py [--replications 200] [--only rates softmax ...] [--output output]
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import expit, logit, softmax
+
+import hbstan as hb
+
+# A function that fits with given options; the options that match the simulation; and, from a model, each
+# quantity's true value and draws.
+Replication = tuple[Callable[..., Any], dict[str, Any], Callable[[Any], dict[str, tuple[float, Any]]]]
+Generator = np.random.Generator
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean(axis=0)) / values.std(axis=0)
+
+
+def _beta(rng: Generator, mean: Any, concentration: Any, size: Any = None) -> np.ndarray:
+    return rng.beta(mean * concentration, (1 - mean) * concentration, size).clip(1e-200, 1 - 1e-15)
+
+
+def _draws(model: Any, name: str, *index: int) -> np.ndarray:
+    return model.to_arviz()["posterior"][name].to_numpy()[:, :, *index]
+
+
+def rates(rng: Generator) -> Replication:
+    base, groups = rng.beta(2, 6), int(2 * 30 ** rng.random())
+    concentration = 1 / (rng.standard_t(3) ** 2 * base * (1 - base))
+    rate, trials = _beta(rng, base, concentration, groups), rng.integers(5, 500, groups)
+    data = pd.DataFrame({"g": np.arange(groups), "y": rng.binomial(trials, rate), "n": trials})
+    return (
+        lambda **options: hb.HierarchicalBeta(**options).fit(data, group="g", successes="y", trials="n"),
+        {"base": hb.priors.Beta(2, 6)},
+        lambda model: {
+            "base": (base, _draws(model, "base")),
+            "concentration": (concentration, _draws(model, "concentration")),
+            "rate": (rate[0], model.draws(0).to_numpy().clip(1e-200, 1 - 1e-15)),
+        },
+    )
+
+
+def counts(rng: Generator) -> Replication:
+    base, groups = rng.dirichlet(np.ones(rng.integers(3, 10))), int(2 * 30 ** rng.random())
+    concentration = 1 / (rng.standard_t(3) ** 2 * np.mean(base * (1 - base)))
+    data = rng.multinomial(rng.integers(5, 200, groups), rng.dirichlet(concentration * base, groups))
+    return (
+        lambda **options: hb.DirichletMultinomial(**options).fit(data),
+        {},
+        lambda model: {
+            "base": (base[0], _draws(model, "base", 0)),
+            "concentration": (concentration, _draws(model, "concentration")),
+        },
+    )
+
+
+def structured(rng: Generator) -> Replication:
+    base, coef, concentration = rng.beta(3, 9), rng.normal(0, 0.5), rng.lognormal(3.5, 1, 2)
+    state, x, trials = (np.repeat(np.arange(10), 6), _standardised(rng.normal(size=60)), rng.integers(5, 200, 60))
+    state_rate = _beta(rng, base, concentration[0], 10)
+    rate = _beta(rng, expit(logit(state_rate[state]) + coef * x), concentration[1])
+    data = pd.DataFrame({"state": state, "county": np.arange(60), "x": x, "y": rng.binomial(trials, rate), "n": trials})
+    return (
+        lambda **options: hb.HierarchicalBeta(**options).fit(
+            data, group=["state", "county"], successes="y", trials="n", covariates="x"
+        ),
+        {"base": hb.priors.Beta(3, 9), "concentration": hb.priors.LogNormal(3.5, 1), "scale": 0.5},
+        lambda model: {
+            "base": (base, _draws(model, "base")),
+            "coef": (coef, _draws(model, "coef", 0)),
+            "outer concentration": (concentration[0], _draws(model, "concentration", 0)),
+            "inner concentration": (concentration[1], _draws(model, "concentration", 1)),
+            "rate": (rate[0], model.draws([(0, 0)])),
+        },
+    )
+
+
+def softmax_regression(rng: Generator) -> Replication:
+    """The intercept's prior is too wide to simulate from, so it is drawn from Normal(0, 0.5)."""
+    scale, x, group = (np.abs(rng.normal(0, 0.7, 2)), _standardised(rng.normal(size=(300, 3))), np.arange(300) % 12)
+    coef, effects = rng.normal(0, scale[0], (3, 3)), rng.normal(0, scale[1], (12, 3))
+    y = (rng.normal(0, 0.5, 3) + x @ coef + effects[group] + rng.gumbel(size=(300, 3))).argmax(axis=1)
+    X = pd.DataFrame(x, columns=list("abc")).assign(g=pd.Categorical(group))
+    return (
+        lambda **options: hb.SoftmaxRegression(**options).fit(X, y),
+        {"scale": hb.priors.HalfNormal(0.7)},
+        lambda model: {
+            "scale": (scale[0], _draws(model, "scale", 0)),
+            "group scale": (scale[1], _draws(model, "scale", 1)),
+            "coef": (coef[0, 0] - coef[0].mean(), _draws(model, "coef", 0, 0)),
+            "effect": (effects[0, 0] - effects[0].mean(), _draws(model, "coef", 3, 0)),
+        },
+    )
+
+
+def neural(rng: Generator) -> Replication:
+    y = np.zeros(1)
+    while np.bincount(y.astype(int), minlength=2).min() < 5:  # selecting on the data leaves the posterior as it is
+        x = _standardised(rng.normal(size=(60, 2)))
+        hidden = np.tanh(x @ rng.normal(0, 1.5 / np.sqrt(2), (2, 4)) + rng.normal(0, 1.5, 4))
+        chance = softmax(hidden @ rng.normal(0, 4.5 / np.sqrt(4), (4, 2)) + rng.normal(0, 5, 2), axis=1)[:, 1]
+        y = rng.random(60) < chance
+    return (
+        lambda **options: hb.NeuralClassifier(hidden=4, **options).fit(x, y),
+        {},
+        lambda model: {f"prediction {row}": (chance[row], model.draws(x[:2])[row, True]) for row in (0, 1)},
+    )
+
+
+def ngram(rng: Generator) -> Replication:
+    tokens = ["</s>", "<unk>", *"abcdef"]
+
+    def draw(context: tuple[str, ...]) -> str:
+        dishes, sizes = seating.setdefault(context, ([], []))
+        d, c = discount[len(context)], concentration[len(context)]
+        weights = np.array([*(size - d for size in sizes), c + d * len(sizes)])
+        table = rng.choice(len(weights), p=weights / weights.sum())
+        if table == len(sizes):
+            dishes.append(draw(context[1:]) if context else tokens[rng.integers(len(tokens))])
+            sizes.append(0)
+        sizes[table] += 1
+        return dishes[table]
+
+    stream = ["?"]
+    while stream[-1] != "</s>" or len(stream) < 60:  # selects on the data alone
+        discount, concentration, stream = rng.beta(2, 2, 2), rng.lognormal(1, 1, 2), ["</s>"]
+        seating: dict[tuple[str, ...], tuple[list[str], list[int]]] = {}
+        while stream.count("</s>") <= 20 and len(stream) < 500:
+            stream.append(draw((stream[-1],)))
+    sequences = [part.split() for part in " ".join(stream).split("</s>")[1:-1]]
+    return (
+        lambda **options: hb.NGramModel(order=2, vocabulary=tokens, **options).fit(sequences),
+        {"discount": hb.priors.Beta(2, 2), "concentration": hb.priors.LogNormal(1, 1)},
+        lambda model: {
+            f"{name} {order + 1}": (truth[order], _draws(model, name, order))
+            for name, truth in (("discount", discount), ("concentration", concentration))
+            for order in (0, 1)
+        },
+    )
+
+
+def nested_regression(rng: Generator) -> Replication:
+    station, x = np.repeat(np.arange(24), 6), _standardised(rng.normal(size=144))
+    sigma, scale, correlation = (abs(rng.standard_t(3)), np.abs(rng.standard_t(3, (2, 2))), rng.uniform(-1, 1, 2))
+    coef = rng.normal(0, 10, 2)
+    lines = np.tile(coef, (24, 1))
+    for tier, member in enumerate((np.arange(24) // 4, np.arange(24))):
+        lines += (rng.multivariate_normal([0, 0], [[1, correlation[tier]], [correlation[tier], 1]], 24) * scale[tier])[
+            member
+        ]
+    data = pd.DataFrame({"biome": station // 4, "station": station, "x": x})
+    data["y"] = lines[station, 0] + lines[station, 1] * x + rng.normal(0, sigma, 144)
+    return (
+        lambda **options: hb.NestedRegression(**options).fit(
+            data, response="y", features="x", group=["biome", "station"]
+        ),
+        {"unit": 1.0},
+        lambda model: {
+            "sigma": (sigma, _draws(model, "sigma")),
+            "slope": (coef[1], _draws(model, "coef", 0)),
+            "outer scale": (scale[0, 1], _draws(model, "scale", 0, 1)),
+            "inner scale": (scale[1, 0], _draws(model, "scale", 1, 0)),
+            "correlation": (correlation[1], _draws(model, "correlation", 1, 0)),
+        },
+    )
+
+
+JOBS = {job.__name__: job for job in (rates, counts, structured, softmax_regression, neural, ngram, nested_regression)}
+
+
+def calibrate(name: str, replications: int, seed: int = 0, defaults: bool = True, **options: Any) -> pd.DataFrame:
+    """A row of ranks per replication, and whether a fit with the default priors `passed` its diagnostics."""
+    rows = []
+    for replication in range(replications):
+        rng = np.random.default_rng([seed, replication])
+        fit, matching, quantities = JOBS[name](rng)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", hb.ConvergenceWarning)
+            model, row = fit(random_state=rng, **matching, **options), {}
+            for quantity, (truth, draws) in quantities(model).items():
+                draws = np.ravel(draws)[np.linspace(0, np.size(draws) - 1, 99).astype(int)]
+                row[quantity] = (draws < truth).sum() + rng.integers((draws == truth).sum() + 1)
+            rows.append(row | {"passed": (fit(random_state=rng) if matching and defaults else model).diagnostics().ok})
+    return pd.DataFrame(rows)
+
+
+def uniformity(ranks: pd.DataFrame) -> pd.Series:
+    """A chi-squared p-value for each quantity's ranks, in ten bins."""
+    return ranks.drop(columns="passed").apply(
+        lambda column: stats.chisquare(np.bincount(column // 10, minlength=10)).pvalue
+    )
+
+
+def main() -> None:
+    from matplotlib import pyplot
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--replications", type=int, default=200)
+    parser.add_argument("--only", nargs="+", choices=list(JOBS), default=list(JOBS))
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--output", type=Path, default=Path("output"))
+    args = parser.parse_args()
+    args.output.mkdir(exist_ok=True)
+    for name in args.only:
+        ranks = calibrate(name, args.replications, args.seed)
+        p_values = ", ".join(f"{quantity} {p:.3f}" for quantity, p in uniformity(ranks).items())
+        print(f"{name}: {ranks['passed'].sum()} of {len(ranks)} default fits passed; p = {p_values}", flush=True)
+        ranks.drop(columns="passed").hist(bins=np.arange(0, 101, 10), grid=False)
+        pyplot.savefig(args.output / f"calibration_{name}.png")
+
+
+if __name__ == "__main__":
+    main()

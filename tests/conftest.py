@@ -1,0 +1,30 @@
+import functools
+
+import pytest
+from fitted import CASES
+
+from hbstan.cli.main import main
+from hbstan.engine.build import build_all
+
+
+@pytest.fixture(scope="session", autouse=True)
+def programs():
+    return list(build_all())
+
+
+@pytest.fixture(scope="session")
+def fitted():
+    return functools.cache(lambda name: CASES[name].fit(random_state=1))
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

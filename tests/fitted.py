@@ -1,0 +1,91 @@
+"""One small fit of each model, and a prediction from it.
+
+`python tests/fitted.py` saves any that tests/saved lacks for the current format version.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import hbstan as hb
+from hbstan.archive import FORMAT_VERSION
+
+SAVED = Path(__file__).parent / "saved"
+SURGICAL = {"group": "hospital", "successes": "deaths", "trials": "operations"}
+PENGUINS = hb.example("penguins").dropna().iloc[::4]
+MEASURED = PENGUINS[["island", "sex", "bill_length_mm", "body_mass_g"]]
+REGIONS = hb.example("surgical").assign(region=list("nnnnsssseeee"), teaching=[0.0, 1, 1] * 4)
+REGIONS["expected"] = REGIONS["operations"] * np.linspace(0.05, 0.09, 12)
+TEXT = [line.split() for line in ["the cat sat", "the cat ran", "the dog sat", "a dog ran off", "the cat sat down"] * 2]
+
+
+@dataclass
+class Case:
+    model: str
+    data: tuple
+    predict: Callable
+    columns: dict = field(default_factory=dict)
+    options: dict = field(default_factory=dict)
+
+    def unfitted(self, **options):
+        return getattr(hb, self.model)(**self.options | options)
+
+    def fit(self, **options):
+        return self.unfitted(**options).fit(*self.data, **self.columns)
+
+
+def _classifier(model, **options):
+    return Case(model, (MEASURED, PENGUINS["species"]), lambda m: m.predict_proba(MEASURED[::9]), options=options)
+
+
+CASES = {
+    "rates": Case(
+        "HierarchicalBeta", (hb.example("surgical"),), lambda m: m.predict(["A", "?"], allow_new=True), SURGICAL
+    ),
+    "structured": Case(
+        "HierarchicalBeta",
+        (REGIONS,),
+        lambda m: m.predict(REGIONS),
+        SURGICAL | {"group": ["region", "hospital"], "covariates": ["teaching"], "expected": "expected"},
+    ),
+    "counts": Case(
+        "DirichletMultinomial",
+        (hb.example("alligators"),),
+        lambda m: m.predict_proba(),
+        {"group": "lake", "level": "food", "count": "count"},
+    ),
+    "kinds": Case(
+        "Overhypothesis",
+        (hb.example("solids"),),
+        lambda m: m.choose(hb.example("solids"), group=1),
+        {"group": "category"},
+        {"kinds": "learn"},
+    ),
+    "discovery": Case(
+        "Overhypothesis", (hb.example("shape_bias").drop(columns="category"),), lambda m: m.same_category()
+    ),
+    "naive_bayes": _classifier("NaiveBayes"),
+    "tabular": _classifier("TabularClassifier", bins=3),
+    "softmax": _classifier("SoftmaxRegression", varying={"sex": ["body_mass_g"]}, scale=hb.priors.HalfNormal(0.5)),
+    "neural": _classifier("NeuralClassifier", hidden=3),
+    "density": Case("ProductOfCategoricals", (MEASURED,), lambda m: m.score_samples(MEASURED[::9])),
+    "ngram": Case("NGramModel", (TEXT,), lambda m: m.log_probability([["the", "dog", "flew"]])),
+    "regression": Case(
+        "NestedRegression",
+        (hb.example("flux_simulated"),),
+        lambda m: m.predict(hb.example("flux_simulated")[::60]),
+        {"response": "log_flux", "features": "log_depth", "group": ["biome", "station"]},
+    ),
+}
+
+if __name__ == "__main__":
+    for name, case in CASES.items():
+        if not (path := SAVED / f"{name}-v{FORMAT_VERSION}.hbstan").exists():
+            model = case.fit(random_state=1, n_draws=120)
+            model.save(path)
+            pd.Series(np.ravel(case.predict(model))).to_json(
+                path.with_suffix(".json"), orient="values", double_precision=12
+            )

@@ -1,0 +1,22 @@
+import pytest
+from calibrate import JOBS, calibrate, uniformity
+
+from hbstan.engine import build
+from hbstan.paths import bundled
+
+QUICK = {"defaults": False, "n_draws": 400, "n_chains": 2}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_ranks_are_uniform(name):
+    assert uniformity(calibrate(name, 60, **QUICK)).min() > 1e-4
+
+
+def test_a_wrong_jacobian_is_caught(tmp_path, monkeypatch):
+    right, wrong = "target += 0.5 * sum(log(variance));", "target += sum(log(variance));"
+    source = (bundled("stan") / "dirichlet_multinomial.stan").read_text()
+    assert right in source
+    (tmp_path / "wrong.stan").write_text(source.replace(right, wrong))
+    binary = build.executable(tmp_path / "wrong.stan")
+    monkeypatch.setattr("hbstan.engine.run.executable", lambda _: binary)
+    assert uniformity(calibrate("counts", 200, **QUICK))["concentration"] < 1e-4
