@@ -20,18 +20,11 @@ def nested_rates(states: int, counties: int, seed: int, slope: float = 0.0) -> p
     state_rate = rng.beta(8, 32, states)[state]
     mean = expit(np.log(state_rate / (1 - state_rate)) + slope * x)
     rate, trials = rng.beta(30 * mean, 30 * (1 - mean)), rng.integers(5, 200, len(state))
-    columns = {
-        "state": state,
-        "county": np.arange(len(state)),
-        "x": x,
-        "successes": rng.binomial(trials, rate),
-    }
+    columns = {"state": state, "county": np.arange(len(state)), "x": x, "successes": rng.binomial(trials, rate)}
     return pd.DataFrame(columns | {"trials": trials, "rate": rate, "state_rate": state_rate})
 
 
-def bags(
-    groups: int, levels: int, seed: int, kinds: int = 1, size: int = 100
-) -> tuple[np.ndarray, np.ndarray]:
+def bags(groups: int, levels: int, seed: int, kinds: int = 1, size: int = 100) -> tuple[np.ndarray, np.ndarray]:
     """Counts, and each group's kind."""
     rng = np.random.default_rng(seed)
     kind, bases = rng.integers(kinds, size=groups), rng.dirichlet(np.full(levels, 2.0), kinds)
@@ -71,21 +64,14 @@ def flux(stations: int, biomes: int, seed: int) -> pd.DataFrame:
     """Carbon-flux profiles, log flux falling with log depth, in unbalanced biomes and stations."""
     rng = np.random.default_rng(seed)
     biome = np.sort(
-        np.append(
-            np.arange(biomes), rng.choice(biomes, stations - biomes, p=rng.dirichlet(np.full(biomes, 1.5)))
-        )
+        np.append(np.arange(biomes), rng.choice(biomes, stations - biomes, p=rng.dirichlet(np.full(biomes, 1.5))))
     )
     lines = [4.0, -0.8] + rng.multivariate_normal([0, 0], [[0.25, -0.02], [-0.02, 0.03]], biomes)[biome]
     lines += rng.multivariate_normal([0, 0], [[0.36, -0.04], [-0.04, 0.05]], stations)
     station = np.repeat(np.arange(stations), 2 + rng.geometric(1 / 12, stations))
     log_depth = np.log(rng.uniform(1, 40, len(station))).round(3)
     log_flux = (lines[station, 0] + lines[station, 1] * log_depth + rng.normal(0, 0.6, len(station))).round(3)
-    columns = {
-        "biome": biome[station] + 1,
-        "station": station + 1,
-        "log_depth": log_depth,
-        "log_flux": log_flux,
-    }
+    columns = {"biome": biome[station] + 1, "station": station + 1, "log_depth": log_depth, "log_flux": log_flux}
     return pd.DataFrame(columns | {"true_slope": lines[station, 1].round(3)})
 
 
@@ -97,6 +83,4 @@ def objects(categories: int, each: int, features: int, coherence: float, seed: i
     for feature in range(features // 2):
         typical = np.resize(rng.permutation(10), categories)[category]
         values[:, feature] = np.where(rng.random(len(category)) < coherence, typical, values[:, feature])
-    return pd.DataFrame(values, columns=[f"f{feature}" for feature in range(features)]).assign(
-        category=category
-    )
+    return pd.DataFrame(values, columns=[f"f{feature}" for feature in range(features)]).assign(category=category)

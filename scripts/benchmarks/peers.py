@@ -1,0 +1,144 @@
+"""The same models, with the same priors, as people write them in other tools.
+
+Each sampler runs 4 chains of 1,000 draws after 1,000 of warm-up, and returns its draws as (chains, draws, ...).
+"""
+
+import logging
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
+Draws = list[np.ndarray]
+
+
+def _nutpie(model: Any, names: list[str], **options: Any) -> Draws:
+    import nutpie
+
+    trace = nutpie.sample(
+        nutpie.compile_pymc_model(model), chains=4, draws=1000, tune=1000, progress_bar=False, **options
+    )
+    return [trace.posterior[name].to_numpy() for name in names]
+
+
+def _numpyro(model: Any, names: list[str], **options: Any) -> Draws:
+    import jax
+    from numpyro.infer import MCMC, NUTS
+
+    jax.config.update("jax_enable_x64", True)
+    sampler = MCMC(NUTS(model, **options), num_warmup=1000, num_samples=1000, num_chains=4, progress_bar=False)
+    sampler.run(jax.random.key(np.random.default_rng().integers(2**31)))
+    return [np.asarray(sampler.get_samples(group_by_chain=True)[name]) for name in names]
+
+
+def nutpie_rates(data: pd.DataFrame, nested: bool = False, covariate: bool = False) -> Draws:
+    import pymc as pm
+
+    with pm.Model() as model:
+        centre = pm.StudentT(
+            "centre", nu=3, mu=0, sigma=5, initval=float(np.log(data["successes"].sum() / data["trials"].sum()))
+        )
+        base, names = pm.math.invlogit(centre), ["centre", "spread"]
+        concentration = 1 / (pm.HalfStudentT("spread", nu=3, sigma=1, shape=1 + nested) ** 2 * base * (1 - base))
+        mean = base
+        if nested:
+            state = pd.factorize(data["state"])[0]
+            mean = pm.Beta("state", concentration[0] * base, concentration[0] * (1 - base), shape=state.max() + 1)[
+                state
+            ]
+            names.append("state")
+        if covariate:
+            x = ((data["x"] - data["x"].mean()) / data["x"].std()).to_numpy()
+            mean = pm.math.invlogit(centre + pm.Normal("coef", 0, 2.5) * x)
+            names.append("coef")
+        shapes = {"alpha": concentration[-1] * mean, "beta": concentration[-1] * (1 - mean)}
+        pm.BetaBinomial("y", n=data["trials"].to_numpy(), **shapes, observed=data["successes"].to_numpy())
+    return _nutpie(model, names)
+
+
+def numpyro_rates(data: pd.DataFrame) -> Draws:
+    import jax
+    import numpyro
+    from numpyro import distributions as dist
+
+    def model() -> None:
+        base = jax.nn.sigmoid(numpyro.sample("centre", dist.StudentT(3, 0, 5)))
+        spread = numpyro.sample("spread", dist.FoldedDistribution(dist.StudentT(3, 0, 1)))
+        law = dist.BetaBinomial(1 / (spread**2 * (1 - base)), 1 / (spread**2 * base), data["trials"].to_numpy())
+        numpyro.sample("y", law, obs=data["successes"].to_numpy())
+
+    return _numpyro(model, ["centre", "spread"])
+
+
+def nutpie_counts(counts: np.ndarray) -> Draws:
+    import pymc as pm
+
+    with pm.Model() as model:
+        base = pm.Dirichlet("base", np.ones(counts.shape[1]))
+        concentration = 1 / (pm.HalfStudentT("spread", nu=3, sigma=1) ** 2 * (base * (1 - base)).mean())
+        pm.DirichletMultinomial("y", n=counts.sum(axis=1), a=concentration * base, observed=counts)
+    return _nutpie(model, ["base", "spread"])
+
+
+def numpyro_counts(counts: np.ndarray) -> Draws:
+    import numpyro
+    from numpyro import distributions as dist
+
+    def model() -> None:
+        base = numpyro.sample("base", dist.Dirichlet(np.ones(counts.shape[1])))
+        spread = numpyro.sample("spread", dist.FoldedDistribution(dist.StudentT(3, 0, 1)))
+        shapes = base / (spread**2 * (base * (1 - base)).mean())
+        numpyro.sample("y", dist.DirichletMultinomial(shapes, counts.sum(axis=1)), obs=counts)
+
+    return _numpyro(model, ["base", "spread"])
+
+
+def nutpie_softmax(x: np.ndarray, y: np.ndarray, low_rank: bool = True) -> Draws:
+    import pymc as pm
+
+    with pm.Model() as model:
+        intercept = pm.ZeroSumNormal("intercept", sigma=100, shape=y.max() + 1)
+        coef = pm.ZeroSumNormal("coef", sigma=1, shape=(x.shape[1], y.max() + 1))
+        pm.Categorical("y", logit_p=intercept + x @ coef, observed=y)
+    return _nutpie(model, ["intercept", "coef"], adaptation="low_rank" if low_rank else "diag")
+
+
+def numpyro_softmax(x: np.ndarray, y: np.ndarray) -> Draws:
+    import numpyro
+    from numpyro import distributions as dist
+
+    def model() -> None:
+        intercept = numpyro.sample("intercept", dist.ZeroSumNormal(100.0, (y.max() + 1,)))
+        coef = numpyro.sample("coef", dist.ZeroSumNormal(1.0, (y.max() + 1,)).expand([x.shape[1]]))
+        numpyro.sample("y", dist.Categorical(logits=intercept + x @ coef), obs=y)
+
+    return _numpyro(model, ["intercept", "coef"])
+
+
+def _bambi(formula: str, data: pd.DataFrame, **options: Any) -> Draws:
+    import bambi
+
+    for name in ("bambi", "pymc"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    trace = bambi.Model(formula, data, **options).fit(
+        inference_method="nutpie", chains=4, draws=1000, tune=1000, progressbar=False
+    )
+    return [
+        values.to_numpy() for name, values in trace.posterior.data_vars.items() if "|" not in name or "sigma" in name
+    ]
+
+
+def bambi_softmax(x: np.ndarray, y: np.ndarray) -> Draws:
+    """With Bambi's own priors and a baseline class."""
+    data = pd.DataFrame(x).add_prefix("x")
+    return _bambi(f"y ~ {' + '.join(data)}", data.assign(y=pd.Categorical(y)), family="categorical")
+
+
+def bambi_flux(data: pd.DataFrame) -> Draws:
+    """With Bambi's own priors, under which intercepts and slopes are uncorrelated."""
+    return _bambi(
+        "log_flux ~ log_depth + (log_depth | biome) + (log_depth | station)",
+        data.astype({"biome": str, "station": str}),
+    )
