@@ -10,7 +10,7 @@ from hbstan.posterior.draws import Run
 from hbstan.posterior.sampling import Settings
 
 # How far a draw's log posterior may fall short of the Gaussian's, per coefficient.
-_LARGEST_SHORTFALL = 0.5
+_LARGEST_SHORTFALL = 0.1
 
 
 def at_mode(peak: Peak, settings: Settings) -> tuple[Array, Run]:

@@ -14,7 +14,7 @@ from hbstan.arrays import Array
 from hbstan.priors import PositivePrior
 
 INTERCEPT_SCALE = 100.0
-_LOG_SCALES = np.linspace(-8, 6, 561)
+_LOG_SCALES = np.linspace(-8, 6, 2801)
 
 
 @dataclass(frozen=True)
@@ -146,17 +146,14 @@ def _find_mode(problem: Problem, scale: PositivePrior | float) -> tuple[Array, A
 def _scale_posteriors(
     problem: Problem, curvature: _Kronecker, coef: Array, log_scale: Array, prior: PositivePrior
 ) -> tuple[Array, Array]:
-    pull = curvature.onto_axes(coef) * (curvature.information + problem.prior_precision(log_scale)[:, None])
-    mean, sd = np.empty(len(log_scale)), np.empty(len(log_scale))
-    for block in range(len(log_scale)):
-        rows = 1 + np.flatnonzero(problem.scale_of[1:] == block)
-        precision = curvature.information[rows].ravel() + np.exp(-2 * _LOG_SCALES)[:, None]
-        evidence = (pull[rows].ravel() ** 2 / precision - np.log(precision)).sum(axis=1) / 2 - precision.shape[
-            1
-        ] * _LOG_SCALES
-        weight = softmax(evidence + prior.log_density(_LOG_SCALES))
-        mean[block] = weight @ _LOG_SCALES
-        sd[block] = np.sqrt(weight @ (_LOG_SCALES - mean[block]) ** 2 + 1e-4)
+    """MacKay's update: each scale as if its well-determined coefficients, counted fractionally, were known."""
+    determined = 1 - 1 / (1 + curvature.information / problem.prior_precision(log_scale)[:, None])
+    squares, count, certainty = (
+        np.bincount(problem.scale_of[1:], values[1:].sum(axis=1), len(log_scale))
+        for values in (coef**2, determined, determined**2)
+    )
+    evidence = -np.outer(count, _LOG_SCALES) - np.outer(squares, np.exp(-2 * _LOG_SCALES)) / 2
+    mean, sd = _LOG_SCALES[(evidence + prior.log_density(_LOG_SCALES)).argmax(axis=1)], (1 + 2 * certainty) ** -0.5
     return mean, sd
 
 

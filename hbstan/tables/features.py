@@ -13,6 +13,7 @@ from hbstan.errors import DataError
 from hbstan.tables import frames, labels
 
 MISSING = "(missing)"
+LEAST_INDICATOR_SD = 0.3
 
 
 def holds_numbers(values: pd.Series) -> bool:
@@ -51,7 +52,10 @@ class Features:
         rows = list(blocks(*values.shape))
         centre = sum((share[block] @ values[block] for block in rows), np.zeros(len(numeric)))
         variance = sum((share[block] @ (values[block] - centre) ** 2 for block in rows), np.zeros(len(numeric)))
-        constant = values.max(axis=0) == values.min(axis=0)
+        low, high = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
+        # Only a column of two values has this variance. Scaled by its sd, a rare one would get a huge prior.
+        two_valued = variance > (high - centre) * (centre - low) * (1 - 1e-6)
+        spread = np.maximum(np.sqrt(variance), two_valued * LEAST_INDICATOR_SD * (high - low))
         levels, has_missing = {}, {}
         for name in frame.columns.drop(numeric):
             if frame[name].dtype.kind in "mMc":
@@ -59,7 +63,7 @@ class Features:
             codes, seen = labels.factorise(frame[name])
             levels[name], has_missing[name] = seen[labels.sort_order(seen)], bool((codes < 0).any())
         # A constant column says nothing of its effect, so it has none, even where it varies later.
-        return Features(numeric, centre, np.where(constant, np.inf, np.sqrt(variance)), levels, has_missing)
+        return Features(numeric, centre, np.where(low == high, np.inf, spread), levels, has_missing)
 
     def level_names(self, name: Any) -> list[Any]:
         return [*self.levels[name], *[MISSING] * self.has_missing[name]]
