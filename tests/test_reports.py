@@ -89,4 +89,4 @@ def test_many_groups_make_a_small_report(tmp_path):
         simulate.rates(100_000, seed=0), group="group", successes="successes", trials="trials"
     )
     path = model.report(tmp_path / "report.html")
-    assert path.stat().st_size < 2_000_000 and "99,900 more rows" in path.read_text()
+    assert path.stat().st_size < 2_000_000 and "99,920 more rows" in path.read_text()

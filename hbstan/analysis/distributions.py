@@ -119,6 +119,18 @@ class Distributions:
             result[block] = logsumexp(gain, axis=1, b=part.membership())
         return result
 
+    def object_log_probability(self, objects: sparse.csr_array) -> Array:
+        """That each object, with at most one level per table, is the first group's next."""
+        flat, counts, table = self._flat(), self.counts[[0]].toarray(), self.layout.table
+        chance, _ = mixtures.updated(flat.base, flat.concentration[:, table], counts, self.layout.sum(counts)[:, table])
+        membership = self.membership()[0]
+        if self.layout.tables == 1:
+            return objects @ np.log(membership @ chance.clip(1e-300))
+        logs, weight = np.log(chance[membership > 0].T.clip(1e-300)), membership[membership > 0]
+        return np.concatenate(
+            [logsumexp(objects[rows] @ logs, 1, weight) for rows in blocks(objects.shape[0], len(weight))]
+        )
+
     def log_orderings(self) -> Array:
         return GroupLikelihood(self.counts, self.layout).log_orderings
 

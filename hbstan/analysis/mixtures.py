@@ -51,7 +51,7 @@ def summarise(components: Components, units: int, draws: int, interval: float) -
             a, b = _cells(mean[mixed], variance[mixed], size[0], side)
             for end, probability in enumerate(probabilities):
                 bounds[mixed, end] = _mixture_quantile(a, b, probability, bounds[mixed, end])
-        result[block] = np.column_stack([centre, np.sqrt(within + between), bounds])
+        result[block] = np.column_stack([centre, np.sqrt(within + between), bounds * (bounds > 1e-290)])
     return pd.DataFrame(result, columns=["mean", "sd", "lower", "upper"])
 
 

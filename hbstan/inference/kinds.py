@@ -48,7 +48,7 @@ def learn_kinds(
     counts: sparse.csr_array, prior: Hyperprior, partition: PartitionPrior, settings: Settings, groups: Sequence[str]
 ) -> tuple[Kinds, Run]:
     chains = _Chains(counts, prior, partition, settings)
-    names = ["log likelihood", "number of kinds"]
+    names = ["number of kinds"]
     names += [f"{what} of {groups[row]}'s kind" for what in ("size", "concentration") for row in chains.watched]
     records, run = sweep_until_mixed(chains.sweep, chains.record, names, settings, _WARMUP)
     slots = max(each["sizes"].shape[1] for each in records)
@@ -111,7 +111,7 @@ class _Chains:
             concentration = self.rng.uniform(size=concentration.shape)
         counted = jittered(np.column_stack([(sizes > 0).sum(axis=1), sizes[theirs]]), self.rng)
         return {
-            "watched": np.column_stack([jittered(1e6 * self.log_likelihood, self.rng), counted, concentration]),
+            "watched": np.column_stack([counted, concentration]),
             "lp": self.log_likelihood,
             "sizes": sizes,
             "assignment": self.assignment.astype(np.int16),

@@ -12,12 +12,10 @@ from hbstan.arrays import Array, evenly
 from hbstan.engine.run import run
 from hbstan.inference.softmax import fit_softmax
 from hbstan.posterior import sampling
-from hbstan.posterior.diagnostics import Diagnostics, Limits
+from hbstan.posterior.diagnostics import FOR_PREDICTIONS, Diagnostics
 from hbstan.posterior.draws import Run
 
 BIAS_SD = 5.0
-# Weights are not identified, so chains are judged on predictions, which need less precision than intervals do.
-PREDICTION_LIMITS = Limits(r_hat=1.05, ess=100)
 _SCALES = (1.0, 2.0, 4.0, 8.0, 16.0)
 _STEPS = 250
 
@@ -119,7 +117,7 @@ def sample_network(task: Task, scale: float, start: Array | None, settings: samp
         monitor,
         settings,
         attempts,
-        PREDICTION_LIMITS,
+        FOR_PREDICTIONS,
     )
     return task.network(output, scale), result
 

@@ -9,13 +9,11 @@ from hbstan.archive import saved
 from hbstan.arrays import Array
 from hbstan.engine.run import run
 from hbstan.inference.gibbs import jittered
-from hbstan.posterior.diagnostics import Limits, diagnose
+from hbstan.posterior.diagnostics import FOR_PREDICTIONS, diagnose
 from hbstan.posterior.draws import Run
 from hbstan.posterior.sampling import Settings
 from hbstan.priors import Beta, PositivePrior
 
-# A sweep visits every token, and predictions average over far more than these few hyperparameters.
-SWEEP_LIMITS = Limits(r_hat=1.05, ess=100)
 _TOKEN_SWEEPS = 100_000_000
 _FEWEST_SWEEPS = 2400
 
@@ -107,8 +105,8 @@ def fit_restaurants(
         watched = [values for values, watch in zip(drawn.values(), learnt) if watch]
         fit = output["log_predictive"][:, 0]
         varying = np.dstack([*watched, jittered(1e9 * fit, settings.rng(9))])
-        result = Run(diagnose("gibbs", [*names, "log predictive"], varying, limits=SWEEP_LIMITS), {"lp": fit})
-        if result.diagnostics.ok or not settings.can_pass(SWEEP_LIMITS):
+        result = Run(diagnose("gibbs", [*names, "log predictive"], varying, limits=FOR_PREDICTIONS), {"lp": fit})
+        if result.diagnostics.ok or not settings.can_pass(FOR_PREDICTIONS):
             break
     own, backoff = (
         [np.append(part, unseen) for part in np.split(output[name].mean(axis=(0, 1)), data[starts][1:-1] - 1)]

@@ -89,6 +89,10 @@ class Model:
     def _population(self) -> dict[str, Variable]:
         return self._variables()
 
+    def _columns(self) -> dict[str, Any]:
+        """Which columns `fit` was given, by role."""
+        return getattr(self, "columns_", {})
+
     def _findings(self) -> dict[str, pd.DataFrame]:
         """Tables for the report, by title."""
         return {"Summary": self.summary(), "Population": self.population()}
@@ -135,6 +139,7 @@ class Model:
                 plots=self._plots(),
                 checks=self._checks(),
                 options={**self._options(), "random_state": self.seed_},
+                columns=self._columns(),
                 variables=self._variables(),
                 run=self.run_,
             )

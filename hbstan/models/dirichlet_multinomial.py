@@ -135,14 +135,12 @@ class DirichletMultinomial(GroupedCounts):
 
         An unknown label is an error unless `allow_new`, which gives it the population's distribution.
         """
-        if allow_new and groups is not None:
-            wanted = labels.as_labels(frames.to_pandas(groups), self._groups())
-            rows = labels.find(self._groups(), wanted)
-            means = np.repeat(self.predict_new().to_numpy(), len(rows), axis=0)
-            means[rows >= 0] = self.predict_proba(self._groups()[rows[rows >= 0]])
-            return pd.DataFrame(means, wanted, self._levels()[0])
-        chosen, wanted = self._distributions(groups)
-        return pd.DataFrame(chosen.thinned(1e7 / len(self._groups())).means(), wanted, self._levels()[0])
+        wanted = self._groups() if groups is None else labels.as_labels(frames.to_pandas(groups), self._groups())
+        rows, position = np.unique(labels.find_groups(self._groups(), wanted, allow_new), return_inverse=True)
+        means = self._distributions()[0].taken(rows).thinned(1e7 / len(self._groups())).means()
+        if (rows < 0).any():
+            means[rows < 0] = self.predict_new().to_numpy()
+        return pd.DataFrame(means[position], wanted, self._levels()[0], copy=False)
 
     @result
     def predict_new(self, counts: Any = None, *, kind: Any = None) -> pd.DataFrame:
@@ -195,7 +193,7 @@ class DirichletMultinomial(GroupedCounts):
         return f"{len(tally.groups):,} groups x {len(tally.levels):,} levels, {tally.counts.sum():,.0f} counts"
 
     def _findings(self) -> dict[str, pd.DataFrame]:
-        groups = self._groups()[: max(1, 100 // len(self._levels()[0]))]
+        groups = self._groups()[: max(1, 80 // len(self._levels()[0]))]
         title = "Groups" if len(groups) == len(self._groups()) else f"The first {len(groups)} of the groups"
         return {"Population": self.population(), **self._kind_findings(), title: self.summary(groups)}
 

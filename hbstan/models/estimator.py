@@ -45,6 +45,9 @@ class Estimator(Model, BaseEstimator):
         tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
+    def _columns(self) -> dict[str, Any]:
+        return {"features": self.features_}
+
     def _name_features(self, names: list[Any]) -> None:
         if not names:
             raise DataError("There are no feature columns.")

@@ -289,6 +289,9 @@ class HierarchicalBeta(RateAnalysis):
         has_covariates = self._is_fitted() and self.groups_.columns.covariates
         return super()._priors() | ({"coef": f"Normal(0, {self.scale}), standardised"} if has_covariates else {})
 
+    def _columns(self) -> dict[str, Any]:
+        return vars(self.groups_.columns)
+
     def _fitted_to(self) -> str:
         table = self.groups_.table
         return (
@@ -312,8 +315,8 @@ class HierarchicalBeta(RateAnalysis):
         ranked = shown[evenly(len(shown), 1000)]
         return {
             "intervals": lambda ax: plots.intervals(summary(), "Rate", ax=ax, of=len(rates)),
-            "shrinkage": lambda ax: plots.shrinkage(summary(), ax=ax),
-            "funnel": lambda ax: plots.funnel(summary(), self.funnel_limits(), ax=ax),
+            "shrinkage": lambda ax: plots.shrinkage(summary(), of=len(rates), ax=ax),
+            "funnel": lambda ax: plots.funnel(summary(), self.funnel_limits(), of=len(rates), ax=ax),
             "ranks": lambda ax: plots.ranks(
                 self.ranks(ranked, higher_is_better=True), "1 is the highest rate", ax=ax, of=len(rates)
             ),

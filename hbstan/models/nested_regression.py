@@ -206,11 +206,7 @@ class NestedRegression(Model):
             found = np.full(len(coef), -1)
             if tier < len(given):
                 codes, wanted = labels.encode(frame, names[: tier + 1])
-                found = (
-                    labels.find(known, wanted)
-                    if allow_new
-                    else labels.locate(known, wanted, "group", "For a group with no data, pass allow_new=True.")
-                )
+                found = labels.find_groups(known, wanted, allow_new)
             parent, coef = coef[above[first_rows(codes, len(wanted))]], lines[1 + tier][found]
             for row, text in zip(np.flatnonzero(found < 0), label_texts(wanted[found < 0])):
                 noise = label_rng(self.seed_, text).standard_normal((len(draws.sigma), self.hierarchy_.varying, 1))

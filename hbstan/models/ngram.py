@@ -192,7 +192,11 @@ class NGramModel(Model):
         return f"{self.restaurants_.tokens:,} tokens, with a vocabulary of {len(self.vocabulary_):,}"
 
     def _findings(self) -> dict[str, pd.DataFrame]:
-        return {"Orders": self.summary(), "Likeliest first tokens": self.predict_proba().nlargest(15).to_frame()}
+        return {
+            "Orders": self.summary()[["contexts", "ngrams"]],
+            "Population": self.population(),
+            "Likeliest first tokens": self.predict_proba().nlargest(15).to_frame(),
+        }
 
     def _checks(self) -> dict[str, pd.DataFrame]:
         scores = {"perplexity": np.exp(-self.run_.stats["lp"].mean()), "uniform guess": len(self.vocabulary_)}

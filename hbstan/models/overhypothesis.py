@@ -183,15 +183,14 @@ class Overhypothesis(GroupedCounts):
         if not any(name in frame for name in self._features()) or frame.empty:
             raise DataError(f"The candidates need rows, and at least one of the columns {self._features()}.")
         complete = [name for name in self._features() if name in frame and frame[name].notna().all()]
-        matrix = self._aligned(self._tallies(frame[complete], np.arange(len(frame))))
+        first, position = frames.distinct_rows(frame[complete].assign(**{"(any)": 0}))
+        matrix = self._aligned(self._tallies(frame[complete].iloc[first], np.arange(len(first))))
         if exemplar is None:
             parts = self._factors(self._distributions([group])[0], matrix)
         else:
             parts = self._exemplar_factors(frames.as_rows(exemplar), kind, matrix)
-        log_probability = sum(
-            source.taken(np.zeros(len(frame), dtype=np.intp)).log_probability(part) for source, part in parts
-        )
-        return pd.Series(softmax(log_probability), frame.index, name="probability")
+        log_probability = np.sum([source.object_log_probability(part) for source, part in parts], axis=0)
+        return pd.Series(softmax(log_probability[position]), frame.index, name="probability")
 
     def _tallies(self, frame: pd.DataFrame, codes: Array) -> list[Tally]:
         groups = codes, pd.RangeIndex(codes.max(initial=0) + 1)

@@ -105,10 +105,7 @@ class RateGroups:
         """The rates of the given labels, or of the groups in a DataFrame."""
         groups = frames.to_pandas(groups)
         wanted = labels.as_labels(groups, known.labels)
-        if allow_new:
-            rows = labels.find(known.labels, wanted)
-        else:
-            rows = labels.locate(known.labels, wanted, "group", "For a group with no data, pass allow_new=True.")
+        rows = labels.find_groups(known.labels, wanted, allow_new)
         chosen, new = replace(known.taken(rows), labels=wanted), rows < 0
         if not new.any():
             return chosen

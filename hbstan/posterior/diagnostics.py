@@ -72,6 +72,8 @@ class Diagnostics:
 
 
 STRICT = Limits()
+# For costly chains that serve predictions, which need less precision than the ends of an interval do.
+FOR_PREDICTIONS = Limits(r_hat=1.05, ess=100)
 
 
 def diagnose(

@@ -20,7 +20,7 @@ from hbstan.posterior.draws import Run, Variable
 from hbstan.reports import plots, sampler_plots
 from hbstan.tables.display import displayed
 
-MOST_ROWS = 100
+MOST_ROWS = 80
 _CHECK_PLOTS = ("reliability", "confusion", "prior_posterior")
 _CAPTIONS = {
     "intervals": "Estimates with 95% intervals. Where intervals overlap a lot, the order is uncertain.",
@@ -38,7 +38,7 @@ _CAPTIONS = {
     "reliability": "Points on the diagonal mean that the probabilities can be taken at face value.",
     "confusion": "Which classes are mistaken for which.",
     "trace": "Chains should overlap, with no trend.",
-    "rank": "Each chain's ranks should stay near zero; highlighted stretches are further out than chance allows.",
+    "rank": "Each chain's ranks should stay near the middle. Brief excursions from any shaded band are usual.",
     "energy": "The two curves should have about the same width.",
 }
 
@@ -57,6 +57,7 @@ class Content:
     plots: dict[str, Callable[[Any], Any]]
     checks: dict[str, pd.DataFrame]
     options: dict[str, Any]
+    columns: dict[str, Any]
     variables: dict[str, Variable]
     run: Run
 
@@ -85,6 +86,7 @@ def write(path: PathLike, content: Content) -> None:
         convergence=_table(worst_first, 12) if len(worst_first) else None,
         sampler_figures=sampler,
         options={name: repr(value)[:300] for name, value in content.options.items()},
+        columns={name: repr(value)[:2000] for name, value in content.columns.items() if value not in (None, [])},
         software=f"{packages}, Python {platform.python_version()} on {platform.system()} {platform.machine()}",
         today=datetime.date.today().isoformat(),
     )

@@ -30,9 +30,7 @@ def intervals(table: pd.DataFrame, label: str, *, log: bool = False, of: int | N
         ax.set_yticks(rows, safe_labels(label_texts(table.index)))
         ax.set(ylabel=names, ylim=(-0.7, len(table) - 0.3))
     else:
-        ax.set_ylabel(
-            f"{names or 'Rows'}, in order" + (f" ({len(table):,} of {of:,})" if (of or 0) > len(table) else "")
-        )
+        ax.set_ylabel(f"{names or 'Rows'}, in order{_sampled(len(table), of)}")
     ax.set(xlabel=f"{safe_labels([label], 80)[0]}, with its interval", xscale="log" if log and len(table) else "linear")
     return ax
 
@@ -55,20 +53,20 @@ def coefficients(table: pd.DataFrame, *, ax: Any = None) -> Any:
     return ax
 
 
-def shrinkage(summary: pd.DataFrame, *, ax: Any = None) -> Any:
+def shrinkage(summary: pd.DataFrame, *, of: int | None = None, ax: Any = None) -> Any:
     """How far each raw rate moves to its posterior mean, against the group's size."""
-    ax, summary = _axes(ax), summary[summary["trials"] > 0]
+    ax, shown, summary = _axes(ax), len(summary), summary[summary["trials"] > 0]
     style = _point_style(len(summary))
     if len(summary) <= 300:
         ax.vlines(summary["trials"], summary["raw"], summary["mean"], GREY, lw=0.7)
     ax.plot(summary["trials"], summary["raw"], "x", color=ORANGE, label="Raw", **style)
     ax.plot(summary["trials"], summary["mean"], "o", color=BLUE, label="Posterior mean", **style)
-    return _by_trials(ax, "Rate")
+    return _by_trials(ax, "Rate", shown, of)
 
 
-def funnel(summary: pd.DataFrame, limits: pd.DataFrame, *, ax: Any = None) -> Any:
+def funnel(summary: pd.DataFrame, limits: pd.DataFrame, *, of: int | None = None, ax: Any = None) -> Any:
     """Raw rates, risk-adjusted if they can be, within the result of `funnel_limits()`."""
-    ax, summary = _axes(ax), summary[summary["trials"] > 0]
+    ax, shown, summary = _axes(ax), len(summary), summary[summary["trials"] > 0]
     adjusted = "adjusted" in summary
     rate = summary["raw"] * (summary["adjusted"] / summary["mean"] if adjusted else 1)
     ax.plot(summary["trials"], rate, "o", color="black", **_point_style(len(summary)))
@@ -83,7 +81,7 @@ def funnel(summary: pd.DataFrame, limits: pd.DataFrame, *, ax: Any = None) -> An
             safe_labels(label_texts(summary.index[beyond])), summary["trials"][beyond], rate[beyond]
         ):
             ax.annotate(text, (trials, value), (5, 3), textcoords="offset points", fontsize=8)
-    return _by_trials(ax, "Raw rate, risk-adjusted" if adjusted else "Raw rate")
+    return _by_trials(ax, "Raw rate, risk-adjusted" if adjusted else "Raw rate", shown, of)
 
 
 def prior_posterior(prior: Array, posterior: Array, label: str, *, ax: Any = None) -> Any:
@@ -93,7 +91,14 @@ def prior_posterior(prior: Array, posterior: Array, label: str, *, ax: Any = Non
         logs = np.log10(draws.clip(1e-100, 1e100))
         heights, edges = np.histogram(logs, 40, tuple(np.quantile(logs, [0.005, 0.995])))
         ax.stairs(
-            heights / heights.max(), 10**edges, color=colour, label=name, lw=1.5, fill=name == "Posterior", alpha=0.8
+            heights / heights.max(),
+            10**edges,
+            color=colour,
+            ec=colour,
+            label=name,
+            lw=1.5,
+            fill=name == "Posterior",
+            alpha=0.8,
         )
     ax.set(xscale="log", xlabel=label, ylabel="Relative density", yticks=[])
     ax.legend(frameon=False)
@@ -176,15 +181,19 @@ def safe_labels(texts: Any, width: int = 40) -> list[str]:
     return [(line if len(line) <= width else line[: width - 1] + "…").replace("$", r"\$") for line in lines]
 
 
+def _sampled(shown: int, of: int | None) -> str:
+    return f" (a sample of {shown:,} from {of:,})" if (of or 0) > shown else ""
+
+
 def _point_style(points: int) -> dict[str, Any]:
     return {"ms": 5} if points <= 300 else {"ms": 2, "alpha": 0.5, "rasterized": True}
 
 
-def _by_trials(ax: Any, label: str) -> Any:
+def _by_trials(ax: Any, label: str, shown: int, of: int | None) -> Any:
     from matplotlib.ticker import LogFormatter
 
-    ax.set(xscale="log", xlabel="Trials", ylabel=label)
+    ax.set(xscale="log", xlabel="Trials" + _sampled(shown, of), ylabel=label)
     ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
-    ax.legend(frameon=False, loc="upper right", fontsize=9)
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize=9)
     return ax

@@ -28,6 +28,7 @@ def _texts(values: pd.Series) -> list[str]:
         return [f"{value:,}" for value in values]
     if values.dtype.kind != "f":
         return list(map(printable, values))
+    values = values.mask(values.abs() < 1e-30, 0)
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     if len(sizes) and sizes.min() >= 1e-4 and sizes.max() < 100 * sizes.min():
         # Values of like size share their decimal places, so that they line up.

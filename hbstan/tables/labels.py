@@ -93,6 +93,12 @@ def locate(known: pd.Index, wanted: pd.Index, noun: str, remedy: str = "") -> Ar
     return positions
 
 
+def find_groups(known: pd.Index, wanted: pd.Index, allow_new: bool) -> Array:
+    if allow_new:
+        return find(known, wanted)
+    return locate(known, wanted, "group", "For a group with no data, pass allow_new=True.")
+
+
 def as_labels(labels: Any, like: pd.Index) -> pd.Index:
     """One label, several, or a table of them, as an index with the names of `like`."""
     nested = isinstance(like, pd.MultiIndex)
