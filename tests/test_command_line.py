@@ -92,6 +92,7 @@ def test_files_as_people_save_them(variant, cli, file):
         (CLEAN + "England,1072,14195\n", "Line 6 looks like a total"),
         (CLEAN + "North total,18,195\n", "Line 6 looks like a total"),
         (CLEAN + "na,1,2\n", "--case merge"),
+        (CLEAN + "ＮＡ.,1,2\n", "--case merge"),
         (CLEAN.replace("hospital", "deaths,hospital", 1).replace("\n", "\n0,", 4), "2 columns named 'deaths'"),
         (CLEAN.splitlines()[0], "no rows"),
         ("", "empty"),
@@ -112,6 +113,11 @@ def test_ambiguous_numbers_are_not_guessed(cli, file):
     path = file("y;x\n" + "a;1,250\nb;2,500\n" * 3)
     assert "--decimal" in cli("classify", path, "--target", "y")[2]
     assert cli("classify", path, "--target", "y", "--decimal", "comma", "--folds", 0, "--seed", 1)[0] == 0
+
+
+def test_measurements_with_units_are_not_taken_for_labels(cli, file):
+    rows = "".join(f"{'ab'[row % 2]},{row}.5 mm\n" for row in range(40))
+    assert "number with a unit" in cli("classify", file("y,x\n" + rows), "--target", "y")[2]
 
 
 def test_standard_input():

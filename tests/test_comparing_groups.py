@@ -93,8 +93,9 @@ def test_structure_errors():
     columns = {"group": "region", "successes": "deaths", "trials": "operations"}
     with pytest.raises(hb.DataError, match="'teaching' has the values .* group 'n'"):
         hb.HierarchicalBeta().fit(REGIONS, covariates="teaching", **columns)
-    with pytest.raises(hb.DataError, match="expected count"):
-        hb.HierarchicalBeta().fit(REGIONS.assign(expected=0), expected="expected", **columns)
+    for not_a_count in (0, 0.07):
+        with pytest.raises(hb.DataError, match="expected count"):
+            hb.HierarchicalBeta().fit(REGIONS.assign(expected=not_a_count), expected="expected", **columns)
 
 
 @pytest.mark.parametrize(("pseudocounts", "expected"), [(0.5, 0.742), (1, 0.632)])

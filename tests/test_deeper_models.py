@@ -40,7 +40,9 @@ PAIRS = [("start", "a"), ("a", "a"), ("a", "a"), ("a", "b"), ("b", "a"), ("a", "
 
 @pytest.mark.parametrize("discount", [0, 0.6])
 def test_tiny_corpus_agrees_with_enumeration(discount):
-    model = hb.NGramModel(order=2, discount=discount, concentration=1.5, n_draws=40_000, random_state=1).fit(["aaaba"])
+    model = hb.NGramModel(order=2, discount=discount, concentration=1.5, n_draws=40_000, random_state=1).fit(
+        [list("aaaba")]
+    )
     for context in "ab":
         exact = [pitman_yor_evidence([*PAIRS, (context, token)], discount, 1.5, 4) for token in model.vocabulary_]
         # Beside Monte Carlo error, a context's weight and its parent's probabilities are averaged separately.
@@ -60,7 +62,7 @@ def test_hyperparameters_agree_with_enumeration():
                 )
         return total
 
-    model = hb.NGramModel(order=1, concentration=1.5, random_state=1).fit(["aaabab"])
+    model = hb.NGramModel(order=1, concentration=1.5, random_state=1).fit([list("aaabab")])
     assert_within_error(
         model.to_arviz()["posterior"]["discount"][..., 0], np.average(grid, weights=list(map(evidence, grid)))
     )
@@ -77,9 +79,13 @@ def test_every_context_sums_to_one(fitted):
     assert_within_error(starts, steps[0])
 
 
-def test_text_must_be_split():
+def test_words_are_never_taken_for_characters(fitted):
+    for text in ([" ".join(line) for line in TEXT], TEXT[0]):
+        with pytest.raises(hb.DataError, match="split"):
+            hb.NGramModel().fit(text)
     with pytest.raises(hb.DataError, match="split"):
-        hb.NGramModel().fit([" ".join(line) for line in TEXT])
+        fitted("ngram").predict_proba("the")
+    assert hb.NGramModel(random_state=1).fit(["ACGT" * 9]).predict_proba("AC").idxmax() == "G"
 
 
 @pytest.mark.parametrize("method", ["nuts", "last_layer"])

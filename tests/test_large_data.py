@@ -105,7 +105,7 @@ def test_the_command_line_streams(cli, tmp_path, monkeypatch):
         lambda: hb.NaiveBayes().fit({"id": np.arange(100_001).astype(str)}, np.arange(100_001) % 2),
         lambda: hb.SoftmaxRegression().fit(np.eye(100), np.eye(100, 400) + 1),
         lambda: hb.NeuralClassifier(hidden=10**6).fit([[0], [1]], [0, 1]),
-        lambda: hb.NGramModel(order=10**8).fit(["ab"]),
+        lambda: hb.NGramModel(order=10**8).fit(["AB"]),
     ],
 )
 def test_sizes_past_the_limits_are_refused(job):

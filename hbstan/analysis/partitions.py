@@ -24,7 +24,7 @@ def together(assignment: Array) -> Array:
 
 
 def representative(assignment: Array) -> Array:
-    """The sampled partition that disagrees least with the others about which pairs go together."""
+    """A partition that disagrees little with the sampled ones about which pairs go together."""
     candidates = assignment[evenly(len(assignment), 400)]
     sample = candidates[:, evenly(assignment.shape[1], 1000)]
     cost = 0.5 - together(sample)
@@ -32,26 +32,33 @@ def representative(assignment: Array) -> Array:
     for labels in sample:
         members = sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
         losses.append((members @ cost)[labels, np.arange(len(labels))].sum())
-    return canonical(candidates[[np.argmin(losses)]])[0]
+    partition = canonical(candidates[[np.argmin(losses)]])[0]
+    # One draw has strays of its own, so let each item move to the part that it is most often with.
+    own = partition[:, None] == np.arange(partition.max() + 1)
+    company = sum(_overlaps(row, partition).T[row] for row in candidates) / len(candidates) - own
+    gain = company - (own.sum(axis=0) - own) / 2
+    return canonical(np.where(gain.max(axis=1) > gain[own] + 1, gain.argmax(axis=1), partition)[None])[0]
+
+
+def _overlaps(labels: Array, partition: Array) -> Array:
+    """(parts, labels): how many of each part's items have each label."""
+    slots = int(labels.max()) + 1
+    return np.bincount(partition * slots + labels, minlength=(partition.max() + 1) * slots).reshape(-1, slots)
 
 
 def matching(assignment: Array, partition: Array) -> Array:
     """(draws, parts): in each draw, the label that most of each part's items have."""
-    slots, parts = int(assignment.max()) + 1, partition.max() + 1
-    return np.array(
-        [
-            np.bincount(partition * slots + row, minlength=parts * slots).reshape(parts, -1).argmax(axis=1)
-            for row in assignment
-        ]
-    )
+    return np.array([_overlaps(row, partition).argmax(axis=1) for row in assignment])
 
 
-def part_counts(assignment: Array) -> Array:
-    return 1 + (np.diff(np.sort(assignment, axis=1), axis=1) > 0).sum(axis=1)
+def part_counts(assignment: Array, min_share: float = 0) -> Array:
+    """In each draw, the number of parts that hold more than this share of the items."""
+    return np.array([(np.bincount(row) > min_share * len(row)).sum() for row in assignment])
 
 
-def count_probabilities(assignment: Array, noun: str) -> pd.Series:
-    return pd.Series(part_counts(assignment), name=noun).value_counts(normalize=True).sort_index().rename("probability")
+def count_probabilities(assignment: Array, noun: str, min_share: float = 0) -> pd.Series:
+    counts = pd.Series(part_counts(assignment, min_share), name=noun)
+    return counts.value_counts(normalize=True).sort_index().rename("probability")
 
 
 def most_probable(assignment: Array, labels: pd.Index, most: int) -> pd.DataFrame:

@@ -91,7 +91,7 @@ class GroupRates:
         pooling = [
             mixtures.pooling(concentration, sizes[b, None]).mean(axis=1) for b in blocks(len(sizes), self.n_draws)
         ]
-        table["pooling"] = np.concatenate(pooling)[size_of]
+        table["pooling"] = np.concatenate([*pooling, []])[size_of]
         return table.iloc[position].set_axis(self.labels)
 
     def draws(self, size: int, seed: int) -> Array:

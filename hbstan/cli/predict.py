@@ -147,7 +147,7 @@ def _lines(session: Session, model: Any) -> Tables:
 
 
 def _sequences(session: Session, model: Any) -> Tables:
-    characters = session.args.characters or all(len(str(token)) == 1 for token in model.vocabulary_[2:])
+    characters = session.args.characters or model._reads_characters()
     sequences = session.sequences(session.args.file, characters)
     yield pd.DataFrame({"tokens": sequences.map(len), "log_probability": model.log_probability(sequences).to_numpy()})
 

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -132,6 +133,8 @@ def _native_arguments(main: Path, kept_main: Path) -> list[str]:
 
 
 def _make(command: list[str], folder: Path, environment: dict[str, str]) -> None:
+    # Other threads never see KeyboardInterrupt, so their builds must get Ctrl-C from the terminal.
+    interruptible = threading.current_thread() is threading.main_thread() and os.name == "posix"
     process = subprocess.Popen(
         command,
         cwd=folder,
@@ -139,12 +142,12 @@ def _make(command: list[str], folder: Path, environment: dict[str, str]) -> None
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
-        start_new_session=True,
+        start_new_session=interruptible,
     )
     try:
         output, _ = process.communicate()
     except BaseException:
-        if os.name == "posix":
+        if interruptible:
             os.killpg(process.pid, signal.SIGKILL)  # the compiler too
         process.kill()
         process.wait()

@@ -65,7 +65,7 @@ class NumberReader:
             refuse(
                 cells,
                 np.append(~fits[mark], False)[codes],
-                f"is not a number with {mark!r} as the decimal mark. Correct it.",
+                f"is not a number (the decimal mark is {mark!r}). Correct it, or leave the column out (--ignore).",
             )
         plain = texts.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
         return np.append(plain.astype(float), np.nan)[codes]

@@ -124,14 +124,19 @@ def gathered(chunks: Iterator[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(parts)
 
 
+def _spelling_keys(texts: pd.Index) -> list[str]:
+    plain = texts if texts.str.isascii().all() else texts.str.normalize("NFKC")
+    return plain.str.lower().str.removesuffix(".").tolist()
+
+
 class _Column:
     """Cleans each distinct value once, and remembers what earlier chunks settled."""
 
     def __init__(self, role: Role, reader: Reader, known: Any) -> None:
         self.role, self.reader, self.noted = role, reader, False
         self.case = "merge" if role == "outcome" else reader.options.case
-        self.spellings = {label.lower(): label for label in known if isinstance(label, str)}
-        self.accepted = {label for label in known if isinstance(label, str)}
+        labels = [label for label in known if isinstance(label, str)]
+        self.spellings, self.accepted = dict(zip(_spelling_keys(pd.Index(labels, dtype=str)), labels)), set(labels)
         units = role in ("feature", "measure")
         self.numbers = numbers.NumberReader(
             reader.options.decimal, reader.evident, reader.sheet.delimiter, role == "count", units
@@ -144,7 +149,7 @@ class _Column:
         codes, seen = pd.factorize(cells)
         texts = pd.Index(seen.astype(str)).str.strip()
         if not texts.str.isascii().all():
-            texts = texts.str.normalize("NFC")
+            texts = texts.str.normalize("NFC").str.replace("\xa0", " ")
         if self.role == "feature" and (texts != "").any():
             self.role = self._decide(cells, codes, texts)
         missing = self._missing(cells, texts)
@@ -176,14 +181,18 @@ class _Column:
         if numeric.sum() > max(10, 0.8 * present.sum()):
             problem = "is not a number, unlike the rest of the column. Correct it, or name the column in --categorical."
             refuse(cells, np.append(present & ~numeric, False)[codes], problem)
+        with_units = np.asarray(texts.str.fullmatch(r"-?[\d.,]+ ?[^\d\s]{1,5}"))
+        if with_units.sum() > max(20, 0.8 * present.sum()):
+            problem = "is a number with a unit. Remove the units, or name the column in --categorical."
+            refuse(cells, np.append(with_units, False)[codes], problem)
         return "category"
 
     def _spelt(self, cells: pd.Series, codes: Array, texts: pd.Index) -> pd.Index:
-        """Labels that differ only in case are merged, kept apart or refused. Single letters are codes."""
+        """Labels that differ only in case, width or a final stop are merged, kept apart or refused. Single letters are codes."""
         if self.case == "keep":
             return texts
         labels = texts.tolist()
-        usual = [self.spellings.setdefault(key, label) for key, label in zip(texts.str.lower().tolist(), labels)]
+        usual = [self.spellings.setdefault(key, label) for key, label in zip(_spelling_keys(texts), labels)]
         if self.case == "merge" or usual == labels:
             return pd.Index(usual, dtype=str)
         clash = np.array([a != b and len(a) > 1 and a not in self.accepted for a, b in zip(labels, usual)])
@@ -192,6 +201,6 @@ class _Column:
             refuse(
                 cells,
                 bad,
-                f"differs from {usual[codes[np.argmax(bad)]]!r} only in letter case. Pass --case merge or --case keep.",
+                f"differs from {usual[codes[np.argmax(bad)]]!r} only in case or form. Pass --case merge or --case keep.",
             )
         return texts

@@ -16,6 +16,8 @@ from hbstan.inference.split_merge import PartitionPrior, SplitMerge
 from hbstan.posterior.draws import Run
 from hbstan.posterior.sampling import Settings, sweep_until_mixed
 
+# Among many groups, the process keeps founding and losing kinds of a few strays. They are not counted as kinds.
+LEAST_KIND_SHARE = 0.02
 _WATCHED_GROUPS = 12
 _SPLIT_MERGE_EVERY = 60
 # Warm-up splits kinds freely, then merges those that the evidence does not support, then settles.
@@ -48,8 +50,8 @@ def learn_kinds(
     counts: sparse.csr_array, prior: Hyperprior, partition: PartitionPrior, settings: Settings, groups: Sequence[str]
 ) -> tuple[Kinds, Run]:
     chains = _Chains(counts, prior, partition, settings)
-    names = ["number of kinds"]
-    names += [f"{what} of {groups[row]}'s kind" for what in ("size", "concentration") for row in chains.watched]
+    names, learnt = ["number of kinds"], "concentration" if prior.fixed_concentration is None else "base"
+    names += [f"{what} of {groups[row]}'s kind" for what in ("size", learnt) for row in chains.watched]
     records, run = sweep_until_mixed(chains.sweep, chains.record, names, settings, _WARMUP)
     slots = max(each["sizes"].shape[1] for each in records)
 
@@ -106,12 +108,13 @@ class _Chains:
 
     def record(self) -> dict[str, Array]:
         sizes, theirs = self._sizes(), (self.rows, self.assignment[:, self.watched])
-        concentration = self.values.log_concentration[theirs].mean(axis=2)
-        if self.prior.fixed_concentration is not None:
-            concentration = self.rng.uniform(size=concentration.shape)
-        counted = jittered(np.column_stack([(sizes > 0).sum(axis=1), sizes[theirs]]), self.rng)
+        fixed = self.prior.fixed_concentration is not None
+        learnt = (self.values.log_base if fixed else self.values.log_concentration)[theirs].mean(axis=2)
+        counted = jittered(
+            np.column_stack([(sizes > LEAST_KIND_SHARE * self.groups).sum(axis=1), sizes[theirs]]), self.rng
+        )
         return {
-            "watched": np.column_stack([counted, concentration]),
+            "watched": np.column_stack([counted, learnt]),
             "lp": self.log_likelihood,
             "sizes": sizes,
             "assignment": self.assignment.astype(np.int16),

@@ -12,7 +12,7 @@ from hbstan.arrays import Array, evenly
 from hbstan.errors import DataError, OptionError, check_between, check_choice, check_whole
 from hbstan.inference.dirichlet import Hyperparameters
 from hbstan.inference.hyperprior import Layout
-from hbstan.inference.kinds import Kinds, fit_known_kinds, learn_kinds
+from hbstan.inference.kinds import LEAST_KIND_SHARE, Kinds, fit_known_kinds, learn_kinds
 from hbstan.inference.split_merge import PartitionPrior
 from hbstan.models.base import Plots, result
 from hbstan.models.counts import CountModel, hyperparameter_variables, parameter_names
@@ -138,13 +138,16 @@ class GroupedCounts(CountModel):
         return pd.DataFrame(partitions.together(chosen.assignment), wanted, wanted)
 
     @result
-    def n_kinds(self) -> pd.Series:
-        """The probability of each number of kinds that have any group."""
-        return partitions.count_probabilities(self.kinds_.assignment, "kinds")
+    def n_kinds(self, *, min_share: float = LEAST_KIND_SHARE) -> pd.Series:
+        """The probability of each number of learnt kinds that hold more than `min_share` of the groups.
+
+        The diagnostics cover the default. The count of smaller kinds mixes slowly.
+        """
+        return partitions.count_probabilities(self.kinds_.assignment, "kinds", min_share * self._learns_kinds())
 
     @result
     def partition(self) -> pd.Series:
-        """Each group's kind, in the sampled partition that best agrees with `same_kind()`.
+        """Each group's kind, in the partition that best agrees with `same_kind()`.
 
         `population()` gives these kinds' profiles.
         """
@@ -175,7 +178,7 @@ class GroupedCounts(CountModel):
     def _variables(self) -> dict[str, Variable]:
         variables = hyperparameter_variables(self._profiles(), self._features(), self._levels(), self._shown_kinds())
         if self._learns_kinds():
-            variables["n_kinds"] = Variable(partitions.part_counts(self.kinds_.assignment))
+            variables["n_kinds"] = Variable(partitions.part_counts(self.kinds_.assignment, LEAST_KIND_SHARE))
         return variables
 
     def _shown_kinds(self) -> pd.Index | None:

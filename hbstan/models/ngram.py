@@ -1,6 +1,7 @@
 """The hierarchical Pitman-Yor language model."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -74,9 +75,9 @@ class NGramModel(Model):
 
     @fitting
     def fit(self, sequences: Any) -> Self:
-        """Fit to sequences of tokens. A string without spaces, such as DNA, is a sequence of characters."""
+        """Fit to sequences of tokens. A string of capital letters, such as DNA, is a sequence of characters."""
         settings, order = self._start(), check_whole("order", self.order)
-        tokens, lengths = _flattened(sequences)
+        tokens, lengths = _flattened(sequences, lambda text: text.isalpha() and text.isupper())
         if not len(tokens) or len(tokens) * order > MOST_TOKENS_TIMES_ORDER:
             raise DataError(
                 f"There are {len(tokens):,} tokens; order {order} takes from 1 to {MOST_TOKENS_TIMES_ORDER // order:,}."
@@ -109,6 +110,9 @@ class NGramModel(Model):
             )
         return np.broadcast_to(values.astype(float), self.order)
 
+    def _reads_characters(self, text: str = "") -> bool:
+        return all(isinstance(token, str) and len(token) == 1 for token in self.vocabulary_[2:])
+
     def _codes(self, tokens: pd.Series) -> Array:
         codes, seen = labels.required(tokens)
         found = self.vocabulary_.get_indexer(seen.astype(object))
@@ -123,13 +127,13 @@ class NGramModel(Model):
         return windows[windows[:, -1] != len(self.vocabulary_)]
 
     def _log_probabilities(self, sequences: Any) -> tuple[Array, Array]:
-        tokens, lengths = _flattened(sequences)
+        tokens, lengths = _flattened(sequences, self._reads_characters)
         return np.log(self.restaurants_.probability(self._grams(tokens, lengths))), lengths + 1
 
     @result
     def predict_proba(self, context: Any = ()) -> pd.Series:
         """The probability of every token coming next in a sequence that so far is `context`."""
-        last = self._grams(*_flattened([context]))[-1, :-1]
+        last = self._grams(*_flattened([context], self._reads_characters))[-1, :-1]
         return pd.Series(self.restaurants_.distribution(last), self.vocabulary_, name="probability")
 
     @result
@@ -150,7 +154,10 @@ class NGramModel(Model):
         self, n: int = 1, *, context: Any = (), max_length: int = 100, random_state: Any = None
     ) -> list[list[Any]]:
         """Generate `n` continuations of `context`, each up to its end or to `max_length` tokens."""
-        rng, start = (np.random.default_rng(seed_of(random_state)), self._grams(*_flattened([context]))[-1, :-1])
+        rng, start = (
+            np.random.default_rng(seed_of(random_state)),
+            self._grams(*_flattened([context], self._reads_characters))[-1, :-1],
+        )
         sequences = []
         for _ in range(check_whole("n", n)):
             history = list(start)
@@ -210,14 +217,15 @@ class NGramModel(Model):
         }
 
 
-def _flattened(sequences: Any) -> tuple[pd.Series, Array]:
+def _flattened(sequences: Any, is_characters: Callable[[str], bool]) -> tuple[pd.Series, Array]:
     listed = [sequences] if isinstance(sequences, str) else list(sequences)
     if not listed:
         raise DataError("There are no sequences.")
     for position, sequence in enumerate(listed):
-        if isinstance(sequence, str) and len(sequence.split()) > 1:
+        if isinstance(sequence, str) and not is_characters(sequence):
             raise DataError(
-                f"Sequence {position} is text: {sequence[:30]!r}. Use text.split(), or list(text) for characters."
+                f"Sequence {position} is the text {sequence[:30]!r}, and must be a list of tokens. Use text.split() "
+                "for words or list(text) for characters; for one sequence, pass [tokens]."
             )
         if not hasattr(sequence, "__len__"):
             raise DataError(

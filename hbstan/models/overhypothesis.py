@@ -234,7 +234,7 @@ class Overhypothesis(GroupedCounts):
 
     @result
     def categories(self) -> pd.Series:
-        """Each object's discovered category, in the sampled partition that best agrees with `same_category()`."""
+        """Each object's discovered category, in the partition that best agrees with `same_category()`."""
         drawn, objects = self._discovered()
         return pd.Series(partitions.representative(drawn) + 1, objects, name="category")
 

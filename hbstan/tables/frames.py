@@ -82,7 +82,7 @@ def numbers(values: pd.Series) -> Array:
     parsed = values if values.dtype.kind in "biuf" else pd.to_numeric(values.astype(object), errors="coerce")
     result = parsed.to_numpy(dtype=float, na_value=np.nan)
     if not np.isfinite(result).all():
-        refuse(values, ~np.isfinite(result), "is not a finite number (NaN or inf). Correct it or remove the row.")
+        refuse(values, ~np.isfinite(result), "is where a number is needed (no text, NaN or inf). Correct the row.")
     return result
 
 

@@ -96,7 +96,7 @@ def locate(known: pd.Index, wanted: pd.Index, noun: str, remedy: str = "") -> Ar
 def find_groups(known: pd.Index, wanted: pd.Index, allow_new: bool) -> Array:
     if allow_new:
         return find(known, wanted)
-    return locate(known, wanted, "group", "For a group with no data, pass allow_new=True.")
+    return locate(known, wanted, "group", "To predict for one with no data, pass allow_new=True.")
 
 
 def as_labels(labels: Any, like: pd.Index) -> pd.Index:

@@ -87,6 +87,12 @@ def rate_table(tally: Tally, columns: RateColumns) -> tuple[pd.DataFrame, pd.Dat
         attributes[columns.trials] = table["trials"]
     if columns.expected is not None:
         check_expected(table["expected"].rename(columns.expected), table["trials"])
+        observed, expected = table["successes"].sum(), table["expected"].sum()
+        if max(observed, expected) > 50 + 10 * min(observed, expected):
+            raise DataError(
+                f"Column {columns.expected!r} adds up to {expected:,.1f} events, but {observed:,.0f} were observed. "
+                "It must hold expected counts: multiply a rate by the trials."
+            )
     refuse_totals(table.index, table[["successes", "trials"]].to_numpy())
     return table, attributes
 

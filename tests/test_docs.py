@@ -1,0 +1,61 @@
+import doctest
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import api_reference
+import pytest
+from case_studies import STUDIES
+from matplotlib import pyplot
+from studies.page import Page
+
+import hbstan as hb
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
+def test_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
+    pyplot.close("all")
+
+
+def test_shell_examples(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = [
+        found for page in PAGES for block in blocks(page, "sh") for found in re.findall(r"\bhbstan ([a-z].*)", block)
+    ]
+    assert len(commands) > 5
+    for command in commands:
+        status, _, err = cli(*shlex.split(command))
+        assert status == 0, (command, err)
+
+
+@pytest.mark.parametrize("name", [name for name in hb.__all__ if ">>>" in (inspect.getdoc(getattr(hb, name)) or "")])
+def test_docstring_examples(name):
+    example = doctest.DocTestParser().get_doctest(getattr(hb, name).__doc__, {}, name, None, 0)
+    assert doctest.DocTestRunner().run(example).failed == 0
+
+
+def test_links_lead_somewhere():
+    for page in [*PAGES, *(ROOT / "docs" / "studies").glob("*.md")]:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_api_reference_is_current():
+    assert api_reference.PAGE.read_text(encoding="utf-8") == api_reference.reference()
+
+
+@pytest.mark.parametrize("name", ["rats", "baseball", "marbles", "shape_bias", "digits", "alligators", "flux"])
+def test_quick_case_studies(name, tmp_path):
+    page = Page(tmp_path, name)
+    STUDIES[name](page)
+    assert "| --- |" in page.write(STUDIES[name].__doc__).read_text() and (tmp_path / f"{name}_1.png").exists()
