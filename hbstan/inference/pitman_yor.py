@@ -91,7 +91,9 @@ def fit_restaurants(
         "first_concentration": np.ones(orders) if isinstance(concentration, PositivePrior) else concentration,
     }
     kept = -(-min(settings.total, max(_TOKEN_SWEEPS // len(grams), _FEWEST_SWEEPS)) // settings.chains)
-    for attempt, sweeps in enumerate((kept, 3 * kept)):
+    # Only a small corpus can afford a much longer last attempt.
+    lengths = [kept, 3 * kept, 15 * kept][: 2 + (15 * kept * settings.chains * len(grams) <= 3 * _TOKEN_SWEEPS)]
+    for attempt, sweeps in enumerate(lengths):
         seed = int(settings.rng(attempt).integers(2**31))
         method = "method=sample num_warmup=0 num_samples=1 adapt engaged=0 algorithm=fixed_param"
         output = run(

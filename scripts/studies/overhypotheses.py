@@ -113,7 +113,8 @@ def unlabelled(page: Page) -> None:
     simulated training sets.
 
     The design is reconstructed, and no published figures are compared. With 40 features the model learns more easily,
-    as each feature is further evidence. People are reported not to gain from so many features; the model has no limit
+    as each feature is further evidence, though not without labels at the lowest coherence.
+    People are reported not to gain from so many features; the model has no limit
     on attention.
     """
     rows = []
