@@ -40,7 +40,7 @@ def race(name: str, ours: Callable[[], Any], **others: Callable[[], Any]) -> Non
 def rates(args: argparse.Namespace) -> None:
     for groups in (71, 3000, 20_000, 100_000):
         data = simulate.rates(groups, args.seed)
-        others = {"nutpie": peers.nutpie_rates} | ({"numpyro": peers.numpyro_rates} if groups != 20_000 else {})
+        others = {"nutpie": peers.nutpie_rates} | ({"numpyro": peers.numpyro_rates} if groups <= 3000 else {})
         ours = functools.partial(hb.HierarchicalBeta().fit, data, group="group", **COUNTS)
         race(f"rates, {groups:,} groups", ours, **{name: functools.partial(job, data) for name, job in others.items()})
 
@@ -80,7 +80,9 @@ def counts(args: argparse.Namespace) -> None:
 def softmax(args: argparse.Namespace) -> None:
     for shape in ((5000, 20, 5), (200, 4, 3), (500, 200, 3), (2000, 8, 20)):
         data = simulate.softmax(*shape, args.seed)
-        others = {"nutpie, low rank": peers.nutpie_softmax, "numpyro": peers.numpyro_softmax}
+        others = {"nutpie, low rank": peers.nutpie_softmax}
+        if shape[0] <= 200:  # on large tables it exhausted 24 GB
+            others["numpyro"] = peers.numpyro_softmax
         others |= (
             {"bambi": peers.bambi_softmax}
             if shape[0] == 5000

@@ -45,7 +45,7 @@ def nutpie_rates(data: pd.DataFrame, nested: bool = False, covariate: bool = Fal
         mean = base
         if nested:
             state = pd.factorize(data["state"])[0]
-            mean = pm.Beta("state", concentration[0] * base, concentration[0] * (1 - base), shape=state.max() + 1)[
+            mean = pm.Beta("state", concentration[0] * base, concentration[0] * (1 - base), shape=int(state.max()) + 1)[
                 state
             ]
             names.append("state")
@@ -99,8 +99,8 @@ def nutpie_softmax(x: np.ndarray, y: np.ndarray, low_rank: bool = True) -> Draws
     import pymc as pm
 
     with pm.Model() as model:
-        intercept = pm.ZeroSumNormal("intercept", sigma=100, shape=y.max() + 1)
-        coef = pm.ZeroSumNormal("coef", sigma=1, shape=(x.shape[1], y.max() + 1))
+        intercept = pm.ZeroSumNormal("intercept", sigma=100, shape=int(y.max()) + 1)
+        coef = pm.ZeroSumNormal("coef", sigma=1, shape=(x.shape[1], int(y.max()) + 1))
         pm.Categorical("y", logit_p=intercept + x @ coef, observed=y)
     return _nutpie(model, ["intercept", "coef"], adaptation="low_rank" if low_rank else "diag")
 
@@ -110,8 +110,8 @@ def numpyro_softmax(x: np.ndarray, y: np.ndarray) -> Draws:
     from numpyro import distributions as dist
 
     def model() -> None:
-        intercept = numpyro.sample("intercept", dist.ZeroSumNormal(100.0, (y.max() + 1,)))
-        coef = numpyro.sample("coef", dist.ZeroSumNormal(1.0, (y.max() + 1,)).expand([x.shape[1]]))
+        intercept = numpyro.sample("intercept", dist.ZeroSumNormal(100.0, (int(y.max()) + 1,)))
+        coef = numpyro.sample("coef", dist.ZeroSumNormal(1.0, (int(y.max()) + 1,)).expand([x.shape[1]]))
         numpyro.sample("y", dist.Categorical(logits=intercept + x @ coef), obs=y)
 
     return _numpyro(model, ["intercept", "coef"])

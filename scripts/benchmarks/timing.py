@@ -15,7 +15,7 @@ from arviz_stats.base import array_stats
 def timed(job: Callable[[], Any], budget: float = 4.0) -> tuple[float, Any]:
     """The median seconds of up to five runs, and the last result. A first, cold run counts only if it is slow."""
     times: list[float] = []
-    while len(times) < 6 and (sum(times[1:]) < budget and (not times or times[0] < 10 * budget)):
+    while len(times) < 6 and (sum(times[1:]) < budget and (not times or times[0] < 6 * budget)):
         start = time.perf_counter()
         result = job()
         times.append(time.perf_counter() - start)
