@@ -188,7 +188,7 @@ class _Column:
         return "category"
 
     def _spelt(self, cells: pd.Series, codes: Array, texts: pd.Index) -> pd.Index:
-        """Labels that differ only in case, width or a final stop are merged, kept apart or refused. Single letters are codes."""
+        """Merge, keep apart or refuse labels that are spelt nearly alike. Single letters are codes."""
         if self.case == "keep":
             return texts
         labels = texts.tolist()
@@ -201,6 +201,6 @@ class _Column:
             refuse(
                 cells,
                 bad,
-                f"differs from {usual[codes[np.argmax(bad)]]!r} only in case or form. Pass --case merge or --case keep.",
+                f"differs from {usual[codes[np.argmax(bad)]]!r} only in case or form. Pass --case merge or keep.",
             )
         return texts
