@@ -38,7 +38,8 @@ def diagnosis(page: Page) -> None:
 
     Simulated patients have a cold, pneumonia or covid, and eight yes/no symptoms. Missing pneumonia costs 15. Plug-in
     decisions use maximum-likelihood tables, which call any unseen pairing impossible; Bayesian ones average over the
-    tables. Costs are per patient, averaged over 30 simulated populations.
+    tables. Costs are per patient, averaged over 30 simulated populations. The saving is
+    small, and within about two standard errors of zero at every size.
     """
     diseases, rows = ["cold", "pneumonia", "covid"], []
     costs = pd.DataFrame([[0, 15, 2], [10, 0, 5], [5, 15, 0]], diseases, diseases)
