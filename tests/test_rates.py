@@ -95,7 +95,7 @@ def test_fixed_priors_are_exact_and_need_no_stan(monkeypatch):
 
 def test_complete_pooling():
     model = fit(*counts("surgical"), base=priors.Beta(1, 1), concentration=math.inf)
-    assert_within_error(hyperparameters(model)[0], 209 / 2816)
+    assert_within_error(model.to_arviz()["posterior"]["base"], 209 / 2816)
     assert model.summary()["mean"].nunique() == 1 and (model.summary()["pooling"] == 1).all()
     assert model.best(higher_is_better=True)["probability"].tolist() == pytest.approx([1 / 12] * 12, abs=0.01)
 
