@@ -61,12 +61,12 @@ class LogitClassifier(Classifier):
         frame = feature_frame(X)
         self._name_features([name for name in frame.columns if name not in roles(y, sample_weight)])
         target, classes = self._target(y, frame)
-        weight = row_weights(sample_weight, frame) * self._row_sizes(target)
+        share = row_weights(sample_weight, frame)
+        weight = share * self._row_sizes(target)
         check_some_weight(weight.sum())
         self._keep_rows(frame, y, sample_weight)
         features = self._matched(frame)
         first, position = frames.distinct_rows(features)
-        share = row_weights(sample_weight, frame)
         counts = np.column_stack([np.bincount(position, share * column) for column in target.T])
         weight = np.bincount(position, weight)
         used = self._used_classes(counts, target)
@@ -77,9 +77,8 @@ class LogitClassifier(Classifier):
         try:
             self.encoding_ = Features.of(features, weight[weight > 0], forced)
         except DataError:
-            Features.of(
-                self._matched(frame)[share > 0], None, forced
-            )  # to name the first bad row as the user counts them
+            # Again in the user's order, so that the error names their first bad row.
+            Features.of(self._matched(frame)[share > 0], None, forced)
             raise
         return features, counts[weight > 0][:, used], weight[weight > 0]
 
