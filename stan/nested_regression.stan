@@ -3,9 +3,9 @@
 //   y ~ Normal(x * (coef + the effects of the row's group at every tier), sigma)
 //   effects at a tier ~ MultiNormal(0, diag(scale) * correlation * diag(scale)),  coef ~ Normal(0, coef_scale)
 //
-// Effects and coef are Gaussian, so they are integrated out. A group is its matrix [x y]' [x y], flattened to a
-// row. Integrating out one standard normal direction is a rank-one update of every row at once, and a parent's
-// row is the sum of its children's.
+// Effects and coef are Gaussian, so they are integrated out. A group is the upper triangle of [x y]' [x y], with
+// each entry held as a vector over the groups. Integrating out one standard normal direction is a rank-one update,
+// and a parent's entries are the sums of its children's.
 functions {
   #include functions/priors.stan
 }
@@ -15,7 +15,7 @@ data {
   int<lower=1> D; // tiers, innermost first
   array[D + 1] int<lower=1> groups; // at each tier; the last is 1, the root
   array[D, groups[1] + 1] int<lower=1> child_start; // each parent's children are adjacent
-  matrix[groups[1], (P + 1) * (P + 1)] products;
+  matrix[groups[1], choose(P + 2, 2)] products; // each group's triangle, row by row
   real<lower=0> N; // rows
   int<lower=0, upper=6> family; // the scales' prior
   vector[2] family_parameters;
@@ -25,58 +25,79 @@ data {
 }
 transformed data {
   int M = P + 1;
-  array[M * M] int row_of;
-  array[M * M] int column_of;
-  for (k in 1 : M * M) {
-    row_of[k] = (k - 1) % M + 1;
-    column_of[k] = (k - 1) %/% M + 1;
+  int T = cols(products);
+  array[M, M] int entry; // positions in the triangle
+  for (r in 1 : M) {
+    for (c in r : M) {
+      entry[r, c] = T - choose(M - r + 2, 2) + c - r + 1;
+      entry[c, r] = entry[r, c];
+    }
   }
   vector[groups[1]] ones = ones_vector(groups[1]);
   array[groups[1]] int children = linspaced_int_array(groups[1], 1, groups[1]);
 }
 parameters {
-  real log_sigma;
-  array[D] vector[Q] log_scale;
-  array[D] cholesky_factor_corr[Q] correlation_root;
+  // Scaled by the amount of data behind each, so that warm-up starts with a fair metric.
+  real<multiplier=inv_sqrt(N)> log_sigma;
+  array[D] vector[Q] z_scale;
+  array[D] vector[choose(Q, 2)] z_correlation;
+}
+transformed parameters {
+  array[D] matrix[Q, Q] root = rep_array(rep_matrix(0, Q, Q), D); // Cholesky factors of the effects' covariances
+  real lprior = positive_prior([log_sigma]', 5, 3, 1);
+  for (d in 1 : D) {
+    vector[Q] log_scale = z_scale[d] / sqrt(groups[d]);
+    lprior += positive_prior(log_scale, family, family_parameters[1], family_parameters[2]);
+    for (i in 1 : Q) {
+      real left = exp(log_scale[i]);
+      for (j in 1 : i - 1) { // LKJ(1) makes the partial correlations independent Betas
+        real angle = z_correlation[d, choose(i - 1, 2) + j] / sqrt(groups[d]);
+        root[d, i, j] = left * tanh(angle);
+        left /= cosh(angle);
+        lprior += -(Q + 1 - j) * log(cosh(angle));
+      }
+      root[d, i, i] = left;
+    }
+  }
 }
 model {
-  target += positive_prior([log_sigma]', 5, 3, 1) - N * log_sigma;
-  matrix[groups[1], M * M] pending = rep_matrix(exp(-2 * log_sigma), groups[1], M * M);
+  matrix[groups[1], T] pending = rep_matrix(exp(-2 * log_sigma), groups[1], T);
   pending = pending .* products;
   for (d in 1 : D) {
     int G = groups[d];
-    matrix[G, M * M] a = pending[1 : G];
-    matrix[Q, Q] root = diag_pre_multiply(exp(log_scale[d]), correlation_root[d]);
-    target += positive_prior(log_scale[d], family, family_parameters[1], family_parameters[2]);
-    correlation_root[d] ~ lkj_corr_cholesky(1);
+    matrix[G, T] a = pending[1 : G];
     for (j in 1 : Q) {
-      real diagonal = root[j, j];
-      matrix[G, M] v = a[ : , (j - 1) * M + 1 : j * M] * diagonal;
+      array[Q] real direction = to_array_1d(root[d,  : , j]);
+      matrix[G, M] v = a[ : , entry[j]] * direction[j];
       for (i in j + 1 : Q) {
-        real entry = root[i, j];
-        v += a[ : , (i - 1) * M + 1 : i * M] * entry;
+        v += a[ : , entry[i]] * direction[i];
       }
-      vector[G] precision = 1 + v[ : , j] * diagonal;
+      vector[G] precision = 1 + v[ : , j] * direction[j];
       for (i in j + 1 : Q) {
-        real entry = root[i, j];
-        precision += v[ : , i] * entry;
+        precision += v[ : , i] * direction[i];
       }
-      matrix[G, M] w = diag_pre_multiply(inv(precision), v);
-      a -= v[ : , row_of] .* w[ : , column_of];
+      for (r in 1 : M) {
+        vector[G] gain = v[ : , r] ./ precision;
+        for (c in r : M) {
+          a[ : , entry[r, c]] -= gain .* v[ : , c];
+        }
+      }
       target += -0.5 * sum(log(precision));
     }
-    for (k in 1 : M * M) {
-      pending[1 : groups[d + 1], k] = csr_matrix_times_vector(groups[d + 1], G, ones[1 : G], children[1 : G],
-                                                              child_start[d, 1 : groups[d + 1] + 1], a[ : , k]);
+    for (t in 1 : T) {
+      pending[1 : groups[d + 1], t] = csr_matrix_times_vector(groups[d + 1], G, ones[1 : G], children[1 : G],
+                                                              child_start[d, 1 : groups[d + 1] + 1], a[ : , t]);
     }
   }
-
   matrix[M, M] top;
-  for (k in 1 : M * M) {
-    real entry = sum(pending[1 : 1, k]);
-    top[row_of[k], column_of[k]] = entry;
+  for (r in 1 : M) {
+    for (c in 1 : M) {
+      real value = sum(pending[1 : 1, entry[r, c]]);
+      top[r, c] = value;
+    }
   }
-  matrix[P, P] precision_root = cholesky_decompose(add_diag(symmetrize_from_lower_tri(top[1 : P, 1 : P]), coef_scale ^ -2));
+  target += lprior - N * log_sigma;
+  matrix[P, P] precision_root = cholesky_decompose(add_diag(top[1 : P, 1 : P], coef_scale ^ -2));
   vector[P] whitened = mdivide_left_tri_low(precision_root, top[1 : P, M]);
   target += 0.5 * (dot_self(whitened) - top[M, M]) - sum(log(diagonal(precision_root)));
   if (limited > 0) { // the posterior probability of the right sign

@@ -48,6 +48,7 @@ generated quantities {
     array[O] real fresh; // the weight of a new table
     for (sweep in 1 : warmup + kept) {
       real score = 0;
+      real product = 1; // of the probabilities not yet in score, as a logarithm for each would be slow
       for (top in cell_start[O] : cells) {
         path[O] = top;
         for (up in 1 : O - 1) {
@@ -79,7 +80,11 @@ generated quantities {
             fresh[o] = (theta[o] + d[o] * all_tables[k]) * p;
             p = (customers[path[o]] - d[o] * tables[path[o]] + fresh[o]) / (theta[o] + all_customers[k]);
           }
-          score += log(p);
+          product *= p;
+          if (product < 1e-100) {
+            score += log(product);
+            product = 1;
+          }
           for (up in 0 : O - 1) { // seat it; a new table sends a customer to the parent
             int o = O - up;
             cell = path[o];
@@ -122,7 +127,7 @@ generated quantities {
         if (sweep > warmup) {
           discount[sweep - warmup, o] = d[o];
           concentration[sweep - warmup, o] = theta[o];
-          log_predictive[sweep - warmup] = score / sum(tokens[cell_start[1] : cell_start[2] - 1]);
+          log_predictive[sweep - warmup] = (score + log(product)) / sum(tokens[cell_start[1] : cell_start[2] - 1]);
         }
       }
       print("Iteration: ", sweep, " / ", warmup + kept);

@@ -22,7 +22,8 @@ NATIVE_PROGRAMS = {"softmax", "neural"}
 _SUFFIX = ".exe" if os.name == "nt" else ""
 # stanc's optimiser only helps gradients, and it miscompiles this program's returns from inside loops.
 _UNOPTIMISED_PROGRAMS = {"pitman_yor"}
-_NATIVE_FLAGS = "-march=native -fno-math-errno -DNDEBUG"
+# Indexes are checked once, by the bounds on each program's data.
+_FLAGS = "-fno-math-errno -DNDEBUG -DSTAN_NO_RANGE_CHECKS"
 
 
 def programs() -> list[str]:
@@ -77,13 +78,18 @@ def _stanc_flags(source: Path) -> str:
     return "--O0" if source.stem in _UNOPTIMISED_PROGRAMS else "--O1"
 
 
+def _compiler_flags(source: Path) -> str:
+    return _FLAGS + " -march=native" * _is_native(source)
+
+
 def _key(source: Path) -> str:
     text = source.read_text(encoding="utf-8")
     included = sorted(path for path in bundled("stan").glob("functions/*") if path.name in text)
     parts = [text, *(path.read_text(encoding="utf-8") for path in included), _stanc_flags(source)]
+    parts.append(_compiler_flags(source))
     parts += [platform.system(), platform.machine(), os.environ.get("CMDSTAN", "")]
     if _is_native(source):
-        parts += [_NATIVE_FLAGS, _processor()]
+        parts.append(_processor())
     return _digest(*parts)
 
 
@@ -113,7 +119,8 @@ def _build(source: Path, target: Path) -> None:
         # An empty STAN_TARGETS skips dependency files, which are slow and are written into CmdStan's folder.
         command = [toolchain.make, "-j2", *toolchain.make_variables, "STAN_TARGETS=", "PRECOMPILED_HEADERS=false"]
         command.append(f"STANCFLAGS={_stanc_flags(source)} --include-paths={folder.as_posix()}")
-        kept_main = target.with_name(f"main-{_digest(_NATIVE_FLAGS, _processor(), str(toolchain))}.o")
+        command.append(f"CXXFLAGS_OPTIM={_compiler_flags(source)}")
+        kept_main = target.with_name(f"main-{_digest(_FLAGS, _processor(), str(toolchain))}.o")
         if _is_native(source):
             command += _native_arguments(main, kept_main)
         _make([*command, built.as_posix()], toolchain.cmdstan, toolchain.environment())
@@ -129,7 +136,7 @@ def _native_arguments(main: Path, kept_main: Path) -> list[str]:
     if kept_main.exists():
         shutil.copy(kept_main, main)
     # Little time is spent in main, and -O1 builds it much sooner.
-    return [f"CXXFLAGS_OPTIM={_NATIVE_FLAGS}", f"CMDSTAN_MAIN_O={main}", f"--eval={main}: O=1"]
+    return [f"CMDSTAN_MAIN_O={main}", f"--eval={main}: O=1"]
 
 
 def _make(command: list[str], folder: Path, environment: dict[str, str]) -> None:

@@ -24,9 +24,7 @@ from hbstan.errors import EngineError
 Data = Mapping[str, Any]
 
 
-def run(
-    program: str | Path, method: str, data: Data, inits: Sequence[Data], seed: int, label: str = "sampling"
-) -> dict[str, Array]:
+def run(program: str | Path, method: str, data: Data, inits: Sequence[Data], seed: int) -> dict[str, Array]:
     """Run one process per entry of `inits`, with `method` as CmdStan's arguments.
 
     Returns each output variable as (chains, rows) if it is a scalar, and otherwise as (chains, rows, elements)
@@ -50,7 +48,7 @@ def run(
             cleanup.callback(process.wait)
             cleanup.callback(process.kill)
             processes.append(process)
-        with progress(label, lambda: _fraction_done(folder, len(inits))):
+        with progress("sampling", lambda: _fraction_done(folder, len(inits))):
             chains = [_collect(process, folder, chain) for chain, process in enumerate(processes, start=1)]
     return _by_variable(chains[0][0], np.stack([values for _, values in chains]))
 
@@ -75,9 +73,8 @@ def _collect(process: subprocess.Popen[bytes], folder: Path, chain: int) -> tupl
     lines = []
     if output.exists():
         lines = [line for line in output.read_text().splitlines() if line and not line.startswith("#")]
-    log = (folder / f"chain{chain}.log").read_text(errors="replace") if code else ""
-    # An optimiser that can go no further exits with an error, yet has written its best point.
-    if len(lines) < 2 or (code and "Line search failed" not in log):
+    if code or len(lines) < 2:
+        log = (folder / f"chain{chain}.log").read_text(errors="replace")
         reason = [line for line in log.splitlines() if line.strip() and not re.match(r"\s|\w+ = |Iteration", line)]
         raise EngineError(f"CmdStan stopped with exit code {code}:\n" + "\n".join(reason[-6:]))
     if len(lines) == 2:  # loadtxt is slow on one very wide row

@@ -50,7 +50,7 @@ def stan_data(hierarchy: Hierarchy, prior: PositivePrior, sign: tuple[int, float
         "D": len(tiers),
         "groups": [*(len(hierarchy.parents[tier]) for tier in tiers), 1],
         "child_start": np.array([np.pad(each, (0, groups + 1 - len(each)), "edge") for each in starts]),
-        "products": hierarchy.products.reshape(groups, -1),
+        "products": hierarchy.products[:, *np.triu_indices(hierarchy.products.shape[1])],
         "N": hierarchy.products[:, 0, 0].sum(),
         "family": family,
         "family_parameters": parameters,
@@ -69,34 +69,25 @@ def fit_nested(
 ) -> tuple[NestedDraws, Run]:
     """`sign` is a coefficient's position and its known sign. `names` label each tier's scales."""
     tiers, size = len(hierarchy.parents), hierarchy.varying
-    pairs = np.tril_indices(size, -1)
-
-    def parts(output: sampling.Output) -> tuple[Array, Array]:
-        """The log scales and the correlations' Cholesky factors, outermost tier first."""
-        log_scale = output["log_scale"].reshape(-1, size, tiers).swapaxes(1, 2)
-        return log_scale[:, ::-1], output["correlation_root"].reshape(-1, size, size, tiers).transpose(0, 3, 2, 1)[
-            :, ::-1
-        ]
+    widths = np.sqrt([len(parents) for parents in hierarchy.parents[::-1]])[:, None]
 
     def monitor(output: sampling.Output) -> tuple[Sequence[str], Array]:
-        log_scale, root = parts(output)
-        correlations = root[:, :, *pairs].reshape(len(root), -1)
+        scales = output["z_scale"].reshape(-1, size, tiers).swapaxes(1, 2)[:, ::-1].reshape(settings.total, -1)
+        correlations = output.get("z_correlation", scales[:, :0])
         every = ["sigma", *names, *(f"correlation[{position + 1}]" for position in range(correlations.shape[1]))]
-        return every, np.column_stack([output["log_sigma"], log_scale.reshape(len(root), -1), correlations])
+        return every, np.column_stack([output["log_sigma"], scales, correlations])
 
     def start(rng: np.random.Generator) -> dict[str, Any]:
         return {
             "log_sigma": rng.normal(-1, 0.3),
-            "log_scale": rng.normal(-1, 0.3, (tiers, size)),
-            "correlation_root": [np.eye(size)] * tiers,
+            "z_scale": rng.normal(-1, 0.3, (tiers, size)) * widths,
+            "z_correlation": np.zeros((tiers, size * (size - 1) // 2)),
         }
 
     data, attempts = stan_data(hierarchy, prior, sign), (sampling.Attempt(250, 0.85), *sampling.CAREFUL)
     output, run = sampling.sample("nested_regression", data, start, monitor, settings, attempts)
-    log_scale, correlation_root = parts(output)
-    draws = NestedDraws(
-        np.exp(output["log_sigma"]), np.exp(log_scale)[..., None] * correlation_root, output["log_sigma"]
-    )
+    root = output["root"].reshape(-1, size, size, tiers).transpose(0, 3, 2, 1)[:, ::-1]
+    draws = NestedDraws(np.exp(output["log_sigma"]), root.copy(), output["log_sigma"])
     tops = [
         _upward(hierarchy, draws.taken(block))[0][..., 0, :]
         for block in blocks(settings.total, hierarchy.products.size)

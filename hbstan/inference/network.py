@@ -1,7 +1,6 @@
-"""The posterior of a network with one hidden layer: NUTS throughout, or a fitted hidden layer under a softmax."""
+"""A network with one hidden layer, and the posterior of all its weights."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,11 @@ from scipy.special import expit, softmax
 
 from hbstan.archive import saved
 from hbstan.arrays import Array, evenly
-from hbstan.engine.run import run
-from hbstan.inference.softmax import fit_softmax
 from hbstan.posterior import sampling
-from hbstan.posterior.diagnostics import FOR_PREDICTIONS, Diagnostics
+from hbstan.posterior.diagnostics import FOR_PREDICTIONS
 from hbstan.posterior.draws import Run
 
 BIAS_SD = 5.0
-_SCALES = (1.0, 2.0, 4.0, 8.0, 16.0)
-_STEPS = 250
 
 
 @saved
@@ -53,7 +48,8 @@ class Task:
     hidden: int
 
     def taken(self, rows: Array) -> "Task":
-        return replace(self, x=self.x[rows], counts=self.counts[rows], total=self.total[rows])
+        x, counts, total = (each.take(rows, axis=0) for each in (self.x, self.counts, self.total))
+        return Task(x, counts, total, self.many_labels, self.hidden)
 
     def probabilities(self, network: Network) -> Array:
         logits = network.logits(self.x)
@@ -120,66 +116,3 @@ def sample_network(task: Task, scale: float, start: Array | None, settings: samp
         FOR_PREDICTIONS,
     )
     return task.network(output, scale), result
-
-
-def _optimised(task: Task, network: Network, scale: float, steps: int, seed: int) -> Network:
-    method = f"method=optimize algorithm=lbfgs history_size=20 iter={steps}"
-    output = run(
-        "neural", method, task.stan_data(scale), [task.standardised(network, scale)], seed, "fitting the hidden layer"
-    )
-    return task.network(output, scale)
-
-
-def fit_last_layer(
-    task: Task, scale: float | None, start: Array | None, settings: sampling.Settings
-) -> tuple[Network, Run, float, tuple[Array, Array]]:
-    """Fit the hidden layer at its mode, then the posterior of the layer above it.
-
-    A tenth of the rows are held out at first, to choose the scale. Also returns that scale, and those rows with
-    their held-out probabilities.
-    """
-    rng = settings.rng()
-    held, kept = np.split(rng.permutation(len(task.x)), [max(1, len(task.x) // 10)])
-    # Too few distinct rows to spare any: the checks are then on the training rows.
-    training, check = task.taken(kept if len(kept) >= 30 else np.append(held, kept)), task.taken(held)
-    network, best = task.first_guess(start, rng), None
-    for tried in _SCALES if scale is None else (scale,):
-        network = _optimised(training, network, tried, _STEPS, settings.seed)
-        chance = check.probabilities(network)[..., 0].clip(1e-12, 1 - 1e-12)
-        others = (check.total[:, None] - check.counts) * np.log1p(-chance) * task.many_labels
-        loss = -(check.counts * np.log(chance) + others).sum() / check.total.sum()
-        if best is not None and loss > best[0] * 0.995 and tried > 2:
-            break
-        if best is None or loss < best[0]:
-            best = loss, tried, network, chance
-    assert best is not None
-    _, chosen, network, chance = best
-    network = _optimised(task, network, chosen, _STEPS, settings.seed)
-    output, result = _top(task, network.hidden(task.x)[0], task.sds(chosen)[1][1], settings)
-    return Network(network.input, output), result, chosen, (held, chance)
-
-
-def _top(task: Task, hidden: Array, sd: float, settings: sampling.Settings) -> tuple[Array, Run]:
-    unindexed = np.zeros((0, len(hidden)), dtype=int), np.zeros((0, len(hidden))), list[int]()
-    rows = ["bias", *(f"unit {unit + 1}" for unit in range(task.hidden))]
-
-    def fitted(counts: Array, scale: float, contrast: Callable[[Array], Array]) -> tuple[Array, Diagnostics]:
-        for method in ("laplace", "auto"):
-            draws, _, result = fit_softmax(
-                hidden, counts, unindexed, scale, method, settings, (rows, [], range(counts.shape[1]))
-            )
-            if result.diagnostics.ok:
-                break
-        return contrast(draws.coef), result.diagnostics
-
-    if task.many_labels:
-        pairs = (np.column_stack([task.total - yes, yes]).clip(0) for yes in task.counts.T)
-        parts = [fitted(counts, sd / np.sqrt(2), lambda coef: coef[..., 1:] - coef[..., :1]) for counts in pairs]
-    else:
-        parts = [fitted(task.counts, sd, lambda coef: coef)]
-    size = min(len(coef) for coef, _ in parts)
-    worst = min((diagnostics for _, diagnostics in parts), key=lambda diagnostics: diagnostics.ok)
-    notes = ["The hidden layer is a point estimate; only the last layer has a posterior.", *worst.notes]
-    return np.concatenate([coef[:size] for coef, _ in parts], axis=2), Run(
-        replace(worst, method="last_layer", notes=notes)
-    )

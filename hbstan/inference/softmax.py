@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hbstan.archive import saved
-from hbstan.arrays import Array, evenly
+from hbstan.arrays import Array, blocks, evenly
 from hbstan.errors import DataError
 from hbstan.inference.softmax_laplace import at_mode, laplace
 from hbstan.inference.softmax_mode import Peak, Problem
@@ -49,15 +49,17 @@ class _Reduction:
 
     def __init__(self, design: Array, weight: Array) -> None:
         self.centre = (weight / weight.sum()).astype(design.dtype) @ design
-        centred = design - self.centre
+        rows = list(blocks(*design.shape, 2**21))
         if design.shape[1] > len(design):
-            _, singular, axes = np.linalg.svd(centred.astype(float), full_matrices=False)
+            _, singular, axes = np.linalg.svd((design - self.centre).astype(float), full_matrices=False)
             values, axes = singular**2, axes.T
         else:
-            values, axes = np.linalg.eigh((centred.T @ centred).astype(float))
+            centred = (design[block] - self.centre for block in rows)
+            values, axes = np.linalg.eigh(sum((part.T @ part).astype(float) for part in centred))
         self.axes = axes[:, values > 1e-12 * values.max(initial=0) + 1e-20]
-        self.x = np.ones((len(design), 1 + self.axes.shape[1]), design.dtype)
-        self.x[:, 1:] = centred @ self.axes.astype(design.dtype)
+        self.x, turn = np.ones((len(design), 1 + self.axes.shape[1]), design.dtype), self.axes.astype(design.dtype)
+        for block in rows:
+            self.x[block, 1:] = (design[block] - self.centre) @ turn
 
     def restored(self, dense: Array, scale: Array, rng: np.random.Generator) -> Array:
         """(draws, 1 + columns, ...) from (draws, 1 + directions, ...)."""

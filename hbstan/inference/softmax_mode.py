@@ -1,12 +1,12 @@
 """The mode of a softmax regression, its curvature there, and approximate prior scales."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.optimize import minimize
+from scipy.optimize import LbfgsInvHessProduct
 from scipy.sparse.linalg import splu
 from scipy.special import softmax
 
@@ -14,6 +14,7 @@ from hbstan.arrays import Array
 from hbstan.priors import PositivePrior
 
 INTERCEPT_SCALE = 100.0
+_SETTLED = 0.01  # the typical whitened gradient, from which Newton steps finish
 _LOG_SCALES = np.linspace(-8, 6, 2801)
 
 
@@ -34,6 +35,10 @@ class Problem:
     @cached_property
     def total(self) -> Array:
         return self.counts.sum(axis=1)
+
+    @cached_property
+    def by_class(self) -> Array:
+        return np.ascontiguousarray(self.counts.T)
 
     @cached_property
     def indexed(self) -> sparse.csr_array:
@@ -57,19 +62,23 @@ class Problem:
     def logits(self, coef: Array) -> Array:
         """(classes, rows), which makes sums over the few classes fast."""
         by_class = coef @ self.basis.T
-        logits = (self.x @ by_class[: self.dense].astype(self.x.dtype)).T.astype(float, order="C")
+        logits = (by_class[: self.dense].T.astype(self.x.dtype) @ self.x.T).astype(float, copy=False)
         return logits + (self.indexed @ by_class[self.dense :]).T if self.block_sizes else logits
 
     def loss(self, coef: Array, precision: Array) -> tuple[float, Array]:
         """The negative log posterior and its gradient."""
         logits = self.logits(coef)
         logits -= logits.max(axis=0)
-        odds = np.exp(logits)
-        normaliser = odds.sum(axis=0)
-        residual = odds * (self.total / normaliser) - self.counts.T
-        gradient = np.hstack([residual.astype(self.x.dtype) @ self.x, residual @ self.indexed]).T @ self.basis
-        value = self.total @ np.log(normaliser) - np.einsum("kn,nk->", logits, self.counts)
-        return float(value + precision @ (coef**2).sum(axis=1) / 2), gradient + precision[:, None] * coef
+        fit = np.vdot(logits, self.by_class)
+        residual = np.exp(logits, out=logits)
+        normaliser = residual.sum(axis=0)
+        residual *= self.total / normaliser
+        residual -= self.by_class
+        gradient = (residual.astype(self.x.dtype, copy=False) @ self.x).T
+        if self.block_sizes:
+            gradient = np.vstack([gradient, self.indexed.T @ residual.T])
+        value = self.total @ np.log(normaliser) - fit + precision @ (coef**2).sum(axis=1) / 2
+        return float(value), gradient @ self.basis + precision[:, None] * coef
 
     def gram(self, weight: Array, lost: float) -> Array:
         """`x' diag(weight) x`, without the rows that together hold a `lost` share of the weight."""
@@ -116,10 +125,30 @@ def _descend(problem: Problem, coef: Array, precision: Array, curvature: _Kronec
         value, gradient = problem.loss(coef + curvature.from_axes(width * z.reshape(coef.shape)), precision)
         return value, (width * curvature.onto_axes(gradient, is_gradient=True)).ravel()
 
-    found = minimize(
-        loss, np.zeros(coef.size), jac=True, method="L-BFGS-B", options={"maxiter": steps, "gtol": 0.02, "ftol": 0}
-    )
-    return coef + curvature.from_axes(width * found.x.reshape(coef.shape)), found.nit < steps
+    z, settled = _minimise(loss, coef.size, steps)
+    return coef + curvature.from_axes(width * z.reshape(coef.shape)), settled
+
+
+def _minimise(loss: Callable[[Array], tuple[float, Array]], size: int, steps: int) -> tuple[Array, bool]:
+    """L-BFGS on a convex, whitened loss. SciPy's own loop wakes a second BLAS, whose threads fight NumPy's."""
+    z, moves, changes = np.zeros(size), np.zeros((0, size)), np.zeros((0, size))
+    value, gradient = loss(z)
+    for _ in range(steps):
+        if gradient @ gradient < _SETTLED**2 * size:
+            return z, True
+        move = -LbfgsInvHessProduct(moves, changes).matvec(gradient)
+        for _ in range(30):
+            next_value, next_gradient = loss(z + move)
+            slope = float(move @ gradient)
+            if next_value <= value + 1e-4 * slope:
+                break
+            move *= np.clip(slope / (2 * (value + slope - next_value)), 0.1, 0.5)  # the parabola's lowest point
+        else:  # rounding hides any further gain
+            return z, True
+        if move @ (next_gradient - gradient) > 0:
+            moves, changes = np.vstack([moves[-9:], move]), np.vstack([changes[-9:], next_gradient - gradient])
+        z, value, gradient = z + move, next_value, next_gradient
+    return z, False
 
 
 def _find_mode(problem: Problem, scale: PositivePrior | float) -> tuple[Array, Array, Array]:
@@ -172,7 +201,7 @@ class Curvature:
         self.level_blocks = np.zeros((0, self.contrasts, self.contrasts))
         if problem.block_sizes:
             self._eliminate_levels(problem, chance, precision[self.dense :])
-        self.root = linalg.cholesky(self.marginal, lower=True, check_finite=False)
+        self.root = linalg.cholesky(self.marginal.T, lower=True, check_finite=False)  # .T spares a reordering
 
     def _eliminate_levels(self, problem: Problem, chance: Array, precision: Array) -> None:
         basis, indexed, size = problem.basis, problem.indexed, range(self.contrasts)
@@ -220,16 +249,17 @@ class Curvature:
 def _dense_hessian(problem: Problem, chance: Array) -> Array:
     """A sum over pairs of classes, to each of which only the rows that confuse them matter."""
     classes, columns = len(chance), problem.dense
-    by_class = np.zeros((classes, classes, columns * columns))
-    for first, second in combinations(range(classes), 2):
-        gram = problem.gram(problem.total * chance[first] * chance[second], 0.005).ravel()
-        by_class[first, second] = by_class[second, first] = -gram
-        by_class[first, first] += gram
-        by_class[second, second] += gram
-    turned = problem.basis.T @ (problem.basis.T @ by_class.reshape(classes, -1)).reshape(classes - 1, classes, -1)
-    return (
-        turned.reshape(classes - 1, classes - 1, columns, columns).swapaxes(1, 2).reshape((classes - 1) * columns, -1)
-    )
+    pairs, diagonal = np.triu_indices(classes, 1), np.diag_indices(classes)
+    grams = np.empty((len(pairs[0]), columns, columns), problem.x.dtype)
+    for gram, first, second in zip(grams, *pairs):
+        gram[:] = problem.gram(problem.total * chance[first] * chance[second], 0.005)
+    hessian = np.empty((classes - 1, columns, classes - 1, columns))
+    for column in range(columns):
+        by_class = np.zeros((classes, classes, columns))
+        by_class[pairs] = by_class[pairs[::-1]] = -grams[:, column]
+        by_class[diagonal] = -by_class.sum(axis=1)
+        hessian[:, column] = problem.basis.T @ np.tensordot(problem.basis.T, by_class, 1)
+    return hessian.reshape((classes - 1) * columns, -1)
 
 
 def _polish(problem: Problem, coef: Array, precision: Array, curvature: Curvature) -> tuple[Array, float]:

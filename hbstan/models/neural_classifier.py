@@ -10,7 +10,8 @@ from scipy.special import expit
 from hbstan.analysis.held_out import HeldOut
 from hbstan.arrays import Array, blocks, evenly
 from hbstan.errors import DataError, OptionError, check_between, check_choice, check_whole
-from hbstan.inference.network import Network, Task, fit_last_layer, sample_network
+from hbstan.inference.last_layer import fit_last_layer
+from hbstan.inference.network import Network, Task, sample_network
 from hbstan.models.base import Plots, fitting, result
 from hbstan.models.logit_classifier import PREDICTIVE_DRAWS, LogitClassifier, row_blocks
 from hbstan.posterior.draws import Variable, means
