@@ -12,22 +12,13 @@ from hbstan.errors import (
     NotFittedError,
     OptionError,
 )
-
-__version__ = "0.1.0.dev0"
+from hbstan.models import MODULES as _MODEL_MODULES
+from hbstan.version import __version__ as __version__
 
 # Imported on first use: scikit-learn and matplotlib each take longer to load than a small fit takes to run.
 _HOMES = {
-    "HierarchicalBeta": "models.hierarchical_beta",
-    "DirichletMultinomial": "models.dirichlet_multinomial",
-    "Overhypothesis": "models.overhypothesis",
-    "NaiveBayes": "models.naive_bayes",
-    "ProductOfCategoricals": "models.product_of_categoricals",
-    "TabularClassifier": "models.tabular_classifier",
-    "SoftmaxRegression": "models.softmax_regression",
-    "NeuralClassifier": "models.neural_classifier",
-    "NGramModel": "models.ngram",
-    "NestedRegression": "models.nested_regression",
-    "load": "models.base",
+    **{name: f"models.{module}" for name, module in _MODEL_MODULES.items()},
+    "load": "models.loading",
     "decide": "analysis.decisions",
     "example": "tables.examples",
 }

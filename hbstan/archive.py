@@ -17,6 +17,7 @@ from scipy import sparse
 
 from hbstan.errors import DataError, FormatError, HbstanError
 from hbstan.paths import PathLike, replacing
+from hbstan.version import __version__
 
 FORMAT_VERSION = 1
 T = TypeVar("T", bound=type)
@@ -41,9 +42,9 @@ def saved(cls: T) -> T:
     return cls
 
 
-def write(path: PathLike, model: Any, version: str) -> None:
+def write(path: PathLike, model: Any) -> None:
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-        manifest = {"format": "hbstan", "format_version": FORMAT_VERSION, "written_by": version}
+        manifest = {"format": "hbstan", "format_version": FORMAT_VERSION, "written_by": __version__}
         text = json.dumps({**manifest, "model": _encode(model, archive)})
         archive.writestr("manifest.json", text, zipfile.ZIP_DEFLATED, compresslevel=1)
 

@@ -6,6 +6,7 @@ import hbstan
 
 ROOT = Path(hbstan.__file__).parent
 LAYERS = [
+    "version",
     "errors",
     "paths",
     "arrays",
@@ -37,11 +38,20 @@ def imports(path):
             yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
 
 
+def plain_imports(path, name):
+    nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+    return [alias for node in nodes if isinstance(node, ast.Import) for alias in node.names if alias.name == name]
+
+
 def test_layers_import_only_those_above_them_and_never_in_a_circle():
     graph = {module: set(imports(path)) & set(MODULES) for module, path in MODULES.items()}
     for module, used in graph.items():
         assert all(LAYERS.index(name.split(".")[1]) <= LAYERS.index(module.split(".")[1]) for name in used), module
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_only_the_command_line_imports_the_package_that_imports_it_all():
+    assert {module.split(".")[1] for module, path in MODULES.items() if plain_imports(path, "hbstan")} == {"cli"}
 
 
 def test_only_the_engine_knows_cmdstan():

@@ -93,7 +93,7 @@ def test_the_command_line_streams(cli, tmp_path, monkeypatch):
 
     expected = outputs("rows.csv")
     assert [status for status, _, _ in expected] == [0, 0, 0]
-    monkeypatch.setattr("hbstan.files.formats._CHUNK_BYTES", 20_000)
+    monkeypatch.setattr("hbstan.files.delimited._CHUNK_BYTES", 20_000)
     monkeypatch.setattr("hbstan.files.formats._CHUNK_CELLS", 1500)
     assert outputs("rows.csv") == outputs("rows.parquet") == expected
 

@@ -87,7 +87,7 @@ def test_contraception_agrees_with_lme4():
     assert (table["mean"][["livch=1", "livch=2", "livch=3+"]] - table["mean"]["livch=0"]).tolist() == pytest.approx(
         [0.815, 0.917, 0.915], abs=0.163
     )
-    _, lower, upper = model.population(0.68).loc["scale[district]"] * np.sqrt(2)
+    _, lower, upper = model.population(interval=0.68).loc["scale[district]"] * np.sqrt(2)
     assert lower < 0.475 < upper
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from hbstan.arrays import Array, blocks, evenly
+from hbstan.arrays import Array, blocks, distinct, evenly
 from hbstan.errors import DataError
-from hbstan.inference.gibbs import canonical
 
 MOST_PAIRED = 10_000
 
@@ -66,3 +65,11 @@ def most_probable(assignment: Array, labels: pd.Index, most: int) -> pd.DataFram
     partitions, counts = np.unique(canonical(assignment), axis=0, return_counts=True)
     order = np.argsort(-counts, kind="stable")[:most]
     return pd.DataFrame(partitions[order] + 1, pd.Index(counts[order] / len(assignment), name="probability"), labels)
+
+
+def canonical(assignment: Array) -> Array:
+    """Each row's labels renumbered in order of first appearance."""
+    rows = np.repeat(np.arange(len(assignment)), assignment.shape[1])
+    first, position = distinct(rows, assignment.ravel())
+    rank = np.argsort(np.argsort(first))[position].reshape(assignment.shape)
+    return rank - rank[:, :1]

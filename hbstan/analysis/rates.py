@@ -1,6 +1,5 @@
 """The posterior of groups' rates, in closed form given the hyperparameter draws."""
 
-import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +10,9 @@ from scipy.special import expit, logsumexp
 from hbstan.analysis import mixtures
 from hbstan.arrays import Array, blocks, distinct, log_gamma_draws
 from hbstan.inference.rising import log_beta_binomial
-from hbstan.posterior.draws import label_texts, thinned
+from hbstan.posterior.draws import thinned
+from hbstan.posterior.sampling import label_rng
+from hbstan.tables.labels import label_texts
 
 _PER_GROUP = ("labels", "successes", "trials", "parent", "design", "offset", "adjustment")
 
@@ -120,11 +121,6 @@ class GroupRates:
             each = log_beta_binomial(successes[block, None], trials[block, None], *self.components(block))
             result[block] = logsumexp(each, axis=1) - np.log(self.n_draws)
         return result
-
-
-def label_rng(seed: int, text: str) -> np.random.Generator:
-    encoded = text.encode(errors="replace")
-    return np.random.default_rng([seed, zlib.crc32(encoded), zlib.adler32(encoded)])
 
 
 def count_columns(successes: Array, trials: Array, labels: pd.Index) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 
 import hbstan as hb
 from hbstan.analysis.held_out import HeldOut
-from hbstan.cli.fit import chosen_features, feature_roles, roles_of
+from hbstan.cli.roles import chosen_features, feature_roles, roles_of
 from hbstan.cli.session import Session, note
 from hbstan.errors import OptionError, check_whole
 from hbstan.files.reader import gathered

@@ -6,28 +6,12 @@ from typing import Any
 import numpy as np
 
 import hbstan as hb
+from hbstan.cli.roles import chosen_features, feature_roles, roles_of
 from hbstan.cli.session import Session, note
 from hbstan.errors import OptionError
-from hbstan.files.reader import Reader, Role, gathered
+from hbstan.files.reader import gathered
 from hbstan.tables.chunks import peek
 from hbstan.tables.totals import named_as_total
-
-
-def roles_of(**columns: Any) -> dict[Any, Any]:
-    """`{column: role}` from `role=columns`, skipping options that were not given."""
-    listed = {role: names if isinstance(names, list) else [names] for role, names in columns.items()}
-    return {name: role for role, names in listed.items() for name in names if name is not None}
-
-
-def chosen_features(session: Session, reader: Reader, used: list[Any]) -> list[str]:
-    ignored = {reader.position(name) for name in session.args.ignore}
-    names = getattr(session.args, "features", None) or reader.others([name for name in used if name is not None])
-    return [name for name in names if reader.position(name) not in ignored]
-
-
-def feature_roles(session: Session, reader: Reader, features: list[str]) -> dict[Any, Role]:
-    forced = {reader.position(name) for name in session.args.categorical}
-    return {name: "category" if reader.position(name) in forced else "feature" for name in features}
 
 
 def _prior_options(session: Session) -> dict[str, Any]:
@@ -128,7 +112,8 @@ def regress(session: Session) -> int:
         varying=args.varying,
     )
     return session.deliver(
-        model, [model.summary(by=args.by, interval=args.interval) if args.by else model.population(args.interval)]
+        model,
+        [model.summary(by=args.by, interval=args.interval) if args.by else model.population(interval=args.interval)],
     )
 
 

@@ -48,7 +48,7 @@ def _run(args: argparse.Namespace, cleanup: ExitStack) -> int:
     from hbstan.cli.session import FAILED_CHECKS, Session, note
 
     if args.command == "report":
-        from hbstan.models.base import load
+        from hbstan.models.loading import load
 
         args.output = args.output or f"{args.saved_model}.html"
         Session(args, cleanup)

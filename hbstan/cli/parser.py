@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any, NoReturn
 
-import hbstan
+from hbstan.version import __version__
 
 # Messages are written for Python's arguments; these are their options.
 _OPTIONS: dict[str, Any] = {
@@ -36,7 +36,7 @@ def build_parser() -> Parser:
         epilog=f"example:\n  {_RATES_EXAMPLE}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"hbstan {hbstan.__version__}")
+    parser.add_argument("--version", action="version", version=f"hbstan {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for add in (_rates, _counts, _objects, _classify, _regress, _ngram, _predict, _report, _setup):
         add(commands)

@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 
 import hbstan as hb
-from hbstan.cli.fit import roles_of
+from hbstan.cli.roles import roles_of
 from hbstan.cli.session import Session
 from hbstan.errors import OptionError
-from hbstan.files.reader import Reader, Role, gathered
+from hbstan.files.columns import Role
+from hbstan.files.reader import Reader, gathered
 from hbstan.tables import bins, frames, labels
 
 Tables = Iterator[pd.DataFrame]

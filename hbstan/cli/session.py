@@ -12,8 +12,8 @@ import pandas as pd
 
 from hbstan.cli.parser import for_the_shell
 from hbstan.errors import HbstanError, OptionError
-from hbstan.files.formats import local_file, open_bytes, text_head
 from hbstan.files.reader import Reader, ReadOptions
+from hbstan.files.sources import local_file, open_bytes, text_head
 from hbstan.files.writer import write_tables
 from hbstan.paths import replacing
 from hbstan.tables.display import printable

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hbstan.arrays import Array
 from hbstan.errors import DataError
-from hbstan.files.formats import Note
+from hbstan.files.sources import Note
 from hbstan.tables.totals import named_as_total
 
 _REMEDY = "Delete it, or pass --totals drop or --totals keep."

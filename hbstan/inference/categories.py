@@ -7,8 +7,9 @@ from scipy import sparse
 
 from hbstan.arrays import Array, choose, evenly
 from hbstan.inference.dirichlet import Hyperparameters
-from hbstan.inference.gibbs import Pools, jittered, redraw
+from hbstan.inference.gibbs import Pools, redraw
 from hbstan.inference.hyperprior import Hyperprior
+from hbstan.posterior.diagnostics import jittered
 from hbstan.posterior.draws import Run
 from hbstan.posterior.sampling import Settings, sweep_until_mixed
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from hbstan.arrays import Array, distinct, log_gamma_draws
+from hbstan.arrays import Array, log_gamma_draws
 from hbstan.inference.dirichlet import Hyperparameters
 from hbstan.inference.hyperprior import Hyperprior, Layout
 from hbstan.inference.likelihood import Statistics, log_shapes, with_totals
@@ -112,16 +112,3 @@ def _redraw_base(
         for each in (proposal, log_base)
     )
     return np.where((new > old - rng.standard_exponential(layout.tables))[layout.table], proposal, log_base)
-
-
-def jittered(counts: Array, rng: np.random.Generator) -> Array:
-    """Whole numbers made continuous, so that chains which rightly never move them still have an R-hat."""
-    return counts + rng.uniform(size=counts.shape)
-
-
-def canonical(assignment: Array) -> Array:
-    """Each row's labels renumbered in order of first appearance."""
-    rows = np.repeat(np.arange(len(assignment)), assignment.shape[1])
-    first, position = distinct(rows, assignment.ravel())
-    rank = np.argsort(np.argsort(first))[position].reshape(assignment.shape)
-    return rank - rank[:, :1]

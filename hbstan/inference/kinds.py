@@ -9,10 +9,11 @@ from scipy import sparse
 from hbstan.archive import saved
 from hbstan.arrays import Array, choose, evenly, log_gamma_draws
 from hbstan.inference.dirichlet import Hyperparameters, fit_hyperparameters
-from hbstan.inference.gibbs import Pools, jittered, redraw, repeater
+from hbstan.inference.gibbs import Pools, redraw, repeater
 from hbstan.inference.hyperprior import Hyperprior
 from hbstan.inference.likelihood import GroupLikelihood
 from hbstan.inference.split_merge import PartitionPrior, SplitMerge
+from hbstan.posterior.diagnostics import jittered
 from hbstan.posterior.draws import Run
 from hbstan.posterior.sampling import Settings, sweep_until_mixed
 

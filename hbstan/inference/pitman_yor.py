@@ -8,8 +8,7 @@ import numpy as np
 from hbstan.archive import saved
 from hbstan.arrays import Array
 from hbstan.engine.run import run
-from hbstan.inference.gibbs import jittered
-from hbstan.posterior.diagnostics import FOR_PREDICTIONS, diagnose
+from hbstan.posterior.diagnostics import FOR_PREDICTIONS, diagnose, jittered
 from hbstan.posterior.draws import Run
 from hbstan.posterior.sampling import Settings
 from hbstan.priors import Beta, PositivePrior

@@ -10,7 +10,8 @@ from hbstan.archive import saved
 from hbstan.arrays import Array, blocks, evenly
 from hbstan.errors import DataError
 from hbstan.inference.softmax_laplace import at_mode, laplace
-from hbstan.inference.softmax_mode import Peak, Problem
+from hbstan.inference.softmax_mode import Peak
+from hbstan.inference.softmax_problem import Problem
 from hbstan.inference.softmax_whitening import Whitening
 from hbstan.posterior import sampling
 from hbstan.posterior.draws import Run, thinned
@@ -49,7 +50,7 @@ class _Reduction:
 
     def __init__(self, design: Array, weight: Array) -> None:
         self.centre = (weight / weight.sum()).astype(design.dtype) @ design
-        rows = list(blocks(*design.shape, 2**21))
+        rows = list(blocks(len(design), design.shape[1], 2**21))
         if design.shape[1] > len(design):
             _, singular, axes = np.linalg.svd((design - self.centre).astype(float), full_matrices=False)
             values, axes = singular**2, axes.T

@@ -1,93 +1,19 @@
-"""The mode of a softmax regression, its curvature there, and approximate prior scales."""
+"""The mode of a softmax regression, and approximate prior scales."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
 from scipy.optimize import LbfgsInvHessProduct
-from scipy.sparse.linalg import splu
 from scipy.special import softmax
 
 from hbstan.arrays import Array
+from hbstan.inference.softmax_curvature import Curvature
+from hbstan.inference.softmax_problem import Problem
 from hbstan.priors import PositivePrior
 
-INTERCEPT_SCALE = 100.0
 _SETTLED = 0.01  # the typical whitened gradient, from which Newton steps finish
 _LOG_SCALES = np.linspace(-8, 6, 2801)
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Coefficients are (dense columns + levels, classes - 1), in an orthonormal basis of zero-sum vectors."""
-
-    x: Array  # the first column is ones
-    counts: Array
-    level: Array  # (blocks, rows): positions among all blocks' levels
-    value: Array
-    block_sizes: list[int]
-
-    @cached_property
-    def basis(self) -> Array:
-        return linalg.helmert(self.counts.shape[1]).T
-
-    @cached_property
-    def total(self) -> Array:
-        return self.counts.sum(axis=1)
-
-    @cached_property
-    def by_class(self) -> Array:
-        return np.ascontiguousarray(self.counts.T)
-
-    @cached_property
-    def indexed(self) -> sparse.csr_array:
-        rows = np.tile(np.arange(len(self.x)), len(self.level))
-        return sparse.csr_array((self.value.ravel(), (rows, self.level.ravel())), (len(self.x), sum(self.block_sizes)))
-
-    @property
-    def dense(self) -> int:
-        return self.x.shape[1]
-
-    @cached_property
-    def scale_of(self) -> Array:
-        """For each row of coefficients, the position of its scale."""
-        return np.repeat(np.arange(1 + len(self.block_sizes)), [self.dense, *self.block_sizes])
-
-    def prior_precision(self, log_scale: Array) -> Array:
-        precision = np.exp(-2 * log_scale)[self.scale_of]
-        precision[0] = INTERCEPT_SCALE**-2
-        return precision
-
-    def logits(self, coef: Array) -> Array:
-        """(classes, rows), which makes sums over the few classes fast."""
-        by_class = coef @ self.basis.T
-        logits = (by_class[: self.dense].T.astype(self.x.dtype) @ self.x.T).astype(float, copy=False)
-        return logits + (self.indexed @ by_class[self.dense :]).T if self.block_sizes else logits
-
-    def loss(self, coef: Array, precision: Array) -> tuple[float, Array]:
-        """The negative log posterior and its gradient."""
-        logits = self.logits(coef)
-        logits -= logits.max(axis=0)
-        fit = np.vdot(logits, self.by_class)
-        residual = np.exp(logits, out=logits)
-        normaliser = residual.sum(axis=0)
-        residual *= self.total / normaliser
-        residual -= self.by_class
-        gradient = (residual.astype(self.x.dtype, copy=False) @ self.x).T
-        if self.block_sizes:
-            gradient = np.vstack([gradient, self.indexed.T @ residual.T])
-        value = self.total @ np.log(normaliser) - fit + precision @ (coef**2).sum(axis=1) / 2
-        return float(value), gradient @ self.basis + precision[:, None] * coef
-
-    def gram(self, weight: Array, lost: float) -> Array:
-        """`x' diag(weight) x`, without the rows that together hold a `lost` share of the weight."""
-        rows: Array | slice = slice(None)
-        if self.x.dtype == np.float32:
-            ordered = np.sort(weight)
-            rows = np.flatnonzero(weight >= ordered[np.searchsorted(np.cumsum(ordered), lost * ordered.sum())])
-        scaled = self.x[rows] * np.sqrt(weight[rows]).astype(self.x.dtype)[:, None]
-        return scaled.T @ scaled
 
 
 class _Kronecker:
@@ -184,82 +110,6 @@ def _scale_posteriors(
     evidence = -np.outer(count, _LOG_SCALES) - np.outer(squares, np.exp(-2 * _LOG_SCALES)) / 2
     mean, sd = _LOG_SCALES[(evidence + prior.log_density(_LOG_SCALES)).argmax(axis=1)], (1 + 2 * certainty) ** -0.5
     return mean, sd
-
-
-class Curvature:
-    """The exact Hessian, as the dense coefficients' marginal precision and the levels' conditional one.
-
-    Vectors run through the first basis vector's coefficients, then the second's, and so on.
-    """
-
-    def __init__(self, problem: Problem, coef: Array, precision: Array) -> None:
-        chance = softmax(problem.logits(coef), axis=0)
-        self.dense, self.contrasts = problem.dense, coef.shape[1]
-        self.marginal = _dense_hessian(problem, chance)
-        self.marginal[np.diag_indices_from(self.marginal)] += np.tile(precision[: self.dense], self.contrasts)
-        self.slope = np.zeros((0, len(self.marginal)))  # of the levels' conditional mean
-        self.level_blocks = np.zeros((0, self.contrasts, self.contrasts))
-        if problem.block_sizes:
-            self._eliminate_levels(problem, chance, precision[self.dense :])
-        self.root = linalg.cholesky(self.marginal.T, lower=True, check_finite=False)  # .T spares a reordering
-
-    def _eliminate_levels(self, problem: Problem, chance: Array, precision: Array) -> None:
-        basis, indexed, size = problem.basis, problem.indexed, range(self.contrasts)
-        mean = basis.T @ chance
-        weights = [
-            [problem.total * ((basis[:, i] * basis[:, j]) @ chance - mean[i] * mean[j]) for j in size] for i in size
-        ]
-        weighted = [[indexed.T * weight for weight in row] for row in weights]
-        parts = [[each @ indexed for each in row] for row in weighted]
-        self.level_blocks = np.array([[part.diagonal() for part in row] for row in parts]).transpose(2, 0, 1)
-        conditional = sparse.block_array(parts) + sparse.diags_array(np.tile(precision, self.contrasts))
-        self.factors = splu(conditional.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        cross = np.block([[each @ problem.x for each in row] for row in weighted])
-        self.slope = -self.factors.solve(cross)
-        self.marginal += cross.T @ self.slope
-
-    def split(self, values: Array) -> tuple[Array, Array]:
-        return values[: self.dense].T.ravel(), values[self.dense :].T.ravel()
-
-    def joined(self, dense: Array, levels: Array) -> Array:
-        """The inverse of `split`, over any leading axes."""
-        parts = [
-            each.reshape(*each.shape[:-1], self.contrasts, each.shape[-1] // self.contrasts) for each in (dense, levels)
-        ]
-        return np.concatenate(parts, axis=-1).swapaxes(-1, -2)
-
-    def solve(self, gradient: Array) -> Array:
-        dense, levels = self.split(gradient)
-        dense = linalg.cho_solve((self.root, True), dense + levels @ self.slope, check_finite=False)
-        return self.joined(dense, self.factors.solve(levels) + self.slope @ dense if len(levels) else levels)
-
-    def noise(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draws with this precision and mean zero, and their log densities up to a constant."""
-        standard = rng.standard_normal((len(self.root) + len(self.slope), size))
-        dense = linalg.solve_triangular(
-            self.root, standard[: len(self.root)], trans="T", lower=True, check_finite=False
-        )
-        levels = self.slope @ dense
-        if len(levels):
-            root = self.factors.L * np.sqrt(self.factors.U.diagonal())
-            levels += self.factors.solve((root @ standard[len(self.root) :])[self.factors.perm_r])
-        return self.joined(dense.T, levels.T), -0.5 * (standard**2).sum(axis=0)
-
-
-def _dense_hessian(problem: Problem, chance: Array) -> Array:
-    """A sum over pairs of classes, to each of which only the rows that confuse them matter."""
-    classes, columns = len(chance), problem.dense
-    pairs, diagonal = np.triu_indices(classes, 1), np.diag_indices(classes)
-    grams = np.empty((len(pairs[0]), columns, columns), problem.x.dtype)
-    for gram, first, second in zip(grams, *pairs):
-        gram[:] = problem.gram(problem.total * chance[first] * chance[second], 0.005)
-    hessian = np.empty((classes - 1, columns, classes - 1, columns))
-    for column in range(columns):
-        by_class = np.zeros((classes, classes, columns))
-        by_class[pairs] = by_class[pairs[::-1]] = -grams[:, column]
-        by_class[diagonal] = -by_class.sum(axis=1)
-        hessian[:, column] = problem.basis.T @ np.tensordot(problem.basis.T, by_class, 1)
-    return hessian.reshape((classes - 1) * columns, -1)
 
 
 def _polish(problem: Problem, coef: Array, precision: Array, curvature: Curvature) -> tuple[Array, float]:

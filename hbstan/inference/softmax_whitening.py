@@ -8,7 +8,8 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import logsumexp
 
 from hbstan.arrays import Array
-from hbstan.inference.softmax_mode import INTERCEPT_SCALE, Peak
+from hbstan.inference.softmax_mode import Peak
+from hbstan.inference.softmax_problem import INTERCEPT_SCALE
 from hbstan.inference.whitening import sparse_data
 from hbstan.posterior import sampling
 from hbstan.priors import PositivePrior

@@ -1,1 +1,14 @@
 """One module per model, on the skeleton in `base`."""
+
+MODULES = {
+    "HierarchicalBeta": "hierarchical_beta",
+    "DirichletMultinomial": "dirichlet_multinomial",
+    "Overhypothesis": "overhypothesis",
+    "NaiveBayes": "naive_bayes",
+    "ProductOfCategoricals": "product_of_categoricals",
+    "TabularClassifier": "tabular_classifier",
+    "SoftmaxRegression": "softmax_regression",
+    "NeuralClassifier": "neural_classifier",
+    "NGramModel": "ngram",
+    "NestedRegression": "nested_regression",
+}

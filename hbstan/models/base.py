@@ -1,4 +1,4 @@
-"""The skeleton that every model shares, and `load`."""
+"""The skeleton that every model shares."""
 
 import functools
 import inspect
@@ -11,14 +11,14 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-import hbstan
 from hbstan import archive
-from hbstan.errors import ConvergenceWarning, DataError, FormatError, NotFittedError, check_choice
+from hbstan.errors import ConvergenceWarning, DataError, NotFittedError, check_choice
 from hbstan.paths import PathLike
 from hbstan.posterior.diagnostics import Diagnostics
 from hbstan.posterior.draws import Run, Variable, population_table
 from hbstan.posterior.export import to_datatree
 from hbstan.posterior.sampling import Settings
+from hbstan.priors import Prior
 from hbstan.reports import page
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -95,15 +95,15 @@ class Model:
 
     def _findings(self) -> dict[str, pd.DataFrame]:
         """Tables for the report, by title."""
-        return {"Summary": self.summary(), "Population": self.population()}
+        raise NotImplementedError
 
     def _checks(self) -> dict[str, pd.DataFrame]:
         """Predictive checks for the report, by title."""
-        return {}
+        raise NotImplementedError
 
     def _plots(self) -> Plots:
         """Functions that draw on the axes they are given, by name."""
-        return {}
+        raise NotImplementedError
 
     def diagnostics(self) -> Diagnostics:
         """Whether the fit can be trusted (`.ok`), with R-hat, effective draws, divergences and remedies."""
@@ -111,7 +111,7 @@ class Model:
         return self.run_.diagnostics
 
     @result
-    def population(self, interval: float = 0.95) -> pd.DataFrame:
+    def population(self, *, interval: float = 0.95) -> pd.DataFrame:
         """The median and central interval of each hyperparameter."""
         return population_table(self._population(), interval)
 
@@ -121,7 +121,7 @@ class Model:
         return self._export({})
 
     @result
-    def plot(self, name: str | None = None, ax: Any = None) -> Any:
+    def plot(self, name: str | None = None, *, ax: Any = None) -> Any:
         """Draw one of the report's plots, the first by default, and return its matplotlib Axes."""
         plots = self._plots()
         name = next(iter(plots), None) if name is None else name
@@ -149,7 +149,7 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, which `hbstan.load` reads. An existing file survives a failure."""
         self._require_fit()
-        archive.write(path, self, hbstan.__version__)
+        archive.write(path, self)
 
     def __repr__(self) -> str:
         changed = [
@@ -232,13 +232,4 @@ _SHORT.maxother = 60
 
 def described(value: Any) -> str:
     """A prior or a fixed value, for `_priors`."""
-    return repr(value) if isinstance(value, hbstan.priors.Prior) else f"fixed at {_SHORT.repr(value)}"
-
-
-def load(path: PathLike) -> Any:
-    """Read a model written by `save`. It predicts and reports without CmdStan."""
-    model = archive.read(path, lambda name: getattr(hbstan, name, None))
-    if not isinstance(model, Model) or not model._is_fitted():
-        raise FormatError(f"{path} does not hold a fitted hbstan model.")
-    model._warn_if_failed()
-    return model
+    return repr(value) if isinstance(value, Prior) else f"fixed at {_SHORT.repr(value)}"

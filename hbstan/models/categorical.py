@@ -9,13 +9,14 @@ from scipy import sparse
 
 from hbstan.analysis.distributions import Distributions
 from hbstan.arrays import Array
-from hbstan.errors import DataError, OptionError, check_choice, check_whole
+from hbstan.errors import OptionError, check_choice, check_whole
 from hbstan.inference.dirichlet import Hyperparameters, fit_hyperparameters
 from hbstan.inference.hyperprior import Hyperprior, Layout
 from hbstan.models.counts import CountModel, check_declared, parameter_names
-from hbstan.models.estimator import Estimator, class_codes, feature_frame, roles, row_weights
-from hbstan.tables import bins, frames
+from hbstan.models.estimator import Estimator
+from hbstan.tables import bins
 from hbstan.tables.chunks import is_chunked, is_dask, reduce_chunks, with_example
+from hbstan.tables.samples import class_codes, feature_frame, roles, row_weights
 from hbstan.tables.tally import Tally
 
 T = TypeVar("T")
@@ -93,9 +94,3 @@ class CategoricalEstimator(CountModel, Estimator):
     def _binning_note(self, levels: Sequence[pd.Index]) -> str:
         binned = [repr(name) for name, each in zip(self.features_, levels) if bins.is_binned(each)]
         return f", with {', '.join(binned[:5])}{' and others' * (len(binned) > 5)} cut into bins" if binned else ""
-
-
-def check_some_weight(total: float) -> None:
-    if total <= 0:
-        raise DataError("There are no rows, or every sample weight is zero.")
-    frames.check_total(total)

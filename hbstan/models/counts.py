@@ -13,8 +13,9 @@ from hbstan.inference import hyperprior
 from hbstan.inference.dirichlet import Hyperparameters
 from hbstan.inference.hyperprior import Hyperprior, Layout
 from hbstan.models.base import Model, Plots, described
-from hbstan.posterior.draws import Variable, label_texts
+from hbstan.posterior.draws import Variable
 from hbstan.reports import plots
+from hbstan.tables.labels import label_texts
 
 
 class CountModel(Model):

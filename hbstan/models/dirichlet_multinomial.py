@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from hbstan.analysis.rates import label_rng
 from hbstan.errors import DataError, OptionError, check_whole
 from hbstan.models.base import Plots, fitting, result
 from hbstan.models.grouped import GroupedCounts
-from hbstan.posterior.draws import label_texts, medians
-from hbstan.posterior.sampling import seed_of
+from hbstan.posterior.draws import medians
+from hbstan.posterior.sampling import label_rng, seed_of
 from hbstan.reports import plots
 from hbstan.tables import counts, frames, labels
+from hbstan.tables.labels import label_texts
 from hbstan.tables.tally import Tally, add
 from hbstan.tables.totals import refuse_totals
 

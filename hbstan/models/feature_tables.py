@@ -8,11 +8,12 @@ import pandas as pd
 from hbstan.analysis.distributions import Distributions
 from hbstan.arrays import Array
 from hbstan.models.base import Plots, result
-from hbstan.models.categorical import CategoricalEstimator, check_some_weight
+from hbstan.models.categorical import CategoricalEstimator
 from hbstan.models.counts import hyperparameter_variables
 from hbstan.posterior.draws import Variable, medians
 from hbstan.reports import plots
 from hbstan.tables import bins, counts, labels
+from hbstan.tables.samples import check_some_weight
 from hbstan.tables.tally import Tally, add_each
 
 

@@ -16,9 +16,10 @@ from hbstan.inference.kinds import LEAST_KIND_SHARE, Kinds, fit_known_kinds, lea
 from hbstan.inference.split_merge import PartitionPrior
 from hbstan.models.base import Plots, result
 from hbstan.models.counts import CountModel, hyperparameter_variables, parameter_names
-from hbstan.posterior.draws import Variable, label_texts, medians
+from hbstan.posterior.draws import Variable, medians
 from hbstan.reports import plots
 from hbstan.tables import counts, frames, labels
+from hbstan.tables.labels import label_texts
 from hbstan.tables.tally import Tally, add
 
 MOST_GROUPS_FOR_KINDS = 50_000

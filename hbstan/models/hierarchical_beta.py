@@ -19,10 +19,10 @@ from hbstan.inference.structured import RateDraws, fit_structured
 from hbstan.models.base import Plots, fitting, result
 from hbstan.models.rate_analysis import RateAnalysis
 from hbstan.models.rate_groups import RateGroups
-from hbstan.posterior.draws import Run, Variable, label_texts, means, tails
+from hbstan.posterior.draws import Run, Variable, means, tails
 from hbstan.reports import plots
 from hbstan.tables import frames
-from hbstan.tables.labels import as_labels, locate
+from hbstan.tables.labels import as_labels, label_texts, locate
 from hbstan.tables.rates import RateColumns, count_rates, paired_counts
 from hbstan.tables.tally import add
 

@@ -11,12 +11,12 @@ from hbstan.analysis.held_out import HeldOut
 from hbstan.arrays import Array, blocks, evenly
 from hbstan.errors import DataError, OptionError, check_between
 from hbstan.models.base import result
-from hbstan.models.categorical import check_some_weight
-from hbstan.models.estimator import Classifier, class_codes, class_table, feature_frame, roles, row_weights
+from hbstan.models.classifier import Classifier
 from hbstan.posterior.draws import Variable, tails
 from hbstan.priors import PositivePrior, Prior, check_scale_prior
 from hbstan.tables import frames, labels
 from hbstan.tables.features import Features
+from hbstan.tables.samples import check_some_weight, class_codes, class_table, feature_frame, roles, row_weights
 
 # Predictions average over this many draws, centred on the mean of them all.
 PREDICTIVE_DRAWS = 256

@@ -12,7 +12,7 @@ from hbstan.analysis.held_out import HeldOut, learn_temperature
 from hbstan.arrays import Array, blocks, evenly
 from hbstan.errors import OptionError, check_between, check_choice, check_whole
 from hbstan.models.base import Plots, fitting, result
-from hbstan.models.estimator import Classifier
+from hbstan.models.classifier import Classifier
 from hbstan.models.feature_tables import FeatureTables
 from hbstan.posterior.draws import tails
 from hbstan.posterior.sampling import seed_of

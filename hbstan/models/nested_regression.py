@@ -10,15 +10,16 @@ from scipy.special import ndtri
 
 from hbstan import priors
 from hbstan.analysis import checks
-from hbstan.analysis.rates import label_rng
 from hbstan.arrays import Array, blocks, distinct, evenly, first_rows
 from hbstan.errors import DataError, OptionError, check_between, check_choice
 from hbstan.inference.nested import COEF_SCALE, Hierarchy, NestedDraws, fit_nested, group_coefficients
 from hbstan.models.base import Model, Plots, fitting, result
-from hbstan.posterior.draws import Variable, label_texts, means
+from hbstan.posterior.draws import Variable, means
+from hbstan.posterior.sampling import label_rng
 from hbstan.reports import plots
 from hbstan.tables import frames, labels
 from hbstan.tables.features import Features, holds_numbers
+from hbstan.tables.labels import label_texts
 
 DEFAULT_SCALE = priors.HalfStudentT(3, 1)
 MOST_PRODUCTS = 2_000_000

@@ -1,7 +1,5 @@
 """The hierarchical Pitman-Yor language model."""
 
-import itertools
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +14,7 @@ from hbstan.posterior.draws import Variable, medians
 from hbstan.posterior.sampling import seed_of
 from hbstan.reports import plots
 from hbstan.tables import labels
+from hbstan.tables.sequences import flattened
 
 END, UNKNOWN = "</s>", "<unk>"
 DEFAULT_DISCOUNT, DEFAULT_CONCENTRATION = priors.Beta(1, 1), priors.LogNormal(0, 3)
@@ -77,7 +76,7 @@ class NGramModel(Model):
     def fit(self, sequences: Any) -> Self:
         """Fit to sequences of tokens. A string of capital letters, such as DNA, is a sequence of characters."""
         settings, order = self._start(), check_whole("order", self.order)
-        tokens, lengths = _flattened(sequences, lambda text: text.isalpha() and text.isupper())
+        tokens, lengths = flattened(sequences, lambda text: text.isalpha() and text.isupper())
         if not len(tokens) or len(tokens) * order > MOST_TOKENS_TIMES_ORDER:
             raise DataError(
                 f"There are {len(tokens):,} tokens; order {order} takes from 1 to {MOST_TOKENS_TIMES_ORDER // order:,}."
@@ -127,13 +126,13 @@ class NGramModel(Model):
         return windows[windows[:, -1] != len(self.vocabulary_)]
 
     def _log_probabilities(self, sequences: Any) -> tuple[Array, Array]:
-        tokens, lengths = _flattened(sequences, self._reads_characters)
+        tokens, lengths = flattened(sequences, self._reads_characters)
         return np.log(self.restaurants_.probability(self._grams(tokens, lengths))), lengths + 1
 
     @result
     def predict_proba(self, context: Any = ()) -> pd.Series:
         """The probability of every token coming next in a sequence that so far is `context`."""
-        last = self._grams(*_flattened([context], self._reads_characters))[-1, :-1]
+        last = self._grams(*flattened([context], self._reads_characters))[-1, :-1]
         return pd.Series(self.restaurants_.distribution(last), self.vocabulary_, name="probability")
 
     @result
@@ -156,7 +155,7 @@ class NGramModel(Model):
         """Generate `n` continuations of `context`, each up to its end or to `max_length` tokens."""
         rng, start = (
             np.random.default_rng(seed_of(random_state)),
-            self._grams(*_flattened([context], self._reads_characters))[-1, :-1],
+            self._grams(*flattened([context], self._reads_characters))[-1, :-1],
         )
         sequences = []
         for _ in range(check_whole("n", n)):
@@ -215,21 +214,3 @@ class NGramModel(Model):
             "discount": lambda ax: plots.intervals(tables["discount"], "Discount", ax=ax),
             "concentration": lambda ax: plots.intervals(tables["concentration"], "Concentration", log=True, ax=ax),
         }
-
-
-def _flattened(sequences: Any, is_characters: Callable[[str], bool]) -> tuple[pd.Series, Array]:
-    listed = [sequences] if isinstance(sequences, str) else list(sequences)
-    if not listed:
-        raise DataError("There are no sequences.")
-    for position, sequence in enumerate(listed):
-        if isinstance(sequence, str) and not is_characters(sequence):
-            raise DataError(
-                f"Sequence {position} is the text {sequence[:30]!r}, and must be a list of tokens. Use text.split() "
-                "for words or list(text) for characters; for one sequence, pass [tokens]."
-            )
-        if not hasattr(sequence, "__len__"):
-            raise DataError(
-                f"Sequence {position} is {sequence!r}, not a list of tokens. For one sequence, pass [tokens]."
-            )
-    tokens = np.fromiter(itertools.chain.from_iterable(listed), dtype=object)
-    return pd.Series(tokens, dtype=object, name="tokens"), np.array([len(sequence) for sequence in listed])

@@ -19,7 +19,8 @@ from hbstan.models.counts import check_declared
 from hbstan.models.grouped import GroupedCounts
 from hbstan.reports import plots
 from hbstan.tables import counts, frames, labels
-from hbstan.tables.chunks import is_chunked, reduce_chunks, with_example
+from hbstan.tables.chunks import with_example
+from hbstan.tables.counts import count_objects
 from hbstan.tables.tally import Tally, add_each
 
 MOST_UNLABELLED = 2000
@@ -98,7 +99,7 @@ class Overhypothesis(GroupedCounts):
             name for name in example.columns if name not in [*frames.names_of(group), kind]
         ]
         self.columns_ = {"group": group, "features": features, "kind": kind}
-        tallies = _read(data, **self.columns_)
+        tallies = count_objects(data, **self.columns_)
         return self._fit(tallies[: len(features)], tallies[-1] if kind is not None else None)
 
     @fitting
@@ -108,7 +109,7 @@ class Overhypothesis(GroupedCounts):
             return self.fit(data, **columns)
         if frames.names_of(columns.get("features", self._features())) != self._features():
             raise OptionError("partial_fit needs the same features as the first fit.")
-        more, size = _read(data, **(self.columns_ | columns)), len(self._features())
+        more, size = count_objects(data, **(self.columns_ | columns)), len(self._features())
         if self.objects_ is None:
             return self._fit(add_each([self.tallies_, more[:size]]), self._added_kinds(more[size:]))
         index = self.objects_[0].groups.append(more[0].groups)
@@ -268,19 +269,3 @@ class Overhypothesis(GroupedCounts):
             return plots.same_kind(matrix.iloc[shown, shown], "Probability of the same category", ax=ax)
 
         return super()._plots() | ({} if self.objects_ is None else {"same_category": same_category})
-
-
-def _read(data: Any, group: Any, features: Any, kind: Any) -> list[Tally]:
-    """A tally per feature, and then one of kinds if they are known."""
-    if group is None and is_chunked(data):
-        raise OptionError("Data in chunks or partitions need group=, the column of categories.")
-
-    def counted(frame: pd.DataFrame) -> list[Tally]:
-        if group is None:
-            groups = (np.arange(len(frame)), frame.index if frame.index.is_unique else pd.RangeIndex(len(frame)))
-        else:
-            groups = labels.encode(frame, frames.names_of(group))
-        kinds = [] if kind is None else [Tally.of(groups, labels.required(frames.column(frame, kind)))]
-        return [*counts.count_features(frame, groups, frames.names_of(features)), *kinds]
-
-    return reduce_chunks(data, counted, add_each)

@@ -9,14 +9,15 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from hbstan.analysis import mixtures
-from hbstan.analysis.rates import GroupRates, label_rng
+from hbstan.analysis.rates import GroupRates
 from hbstan.archive import saved
 from hbstan.arrays import Array, log_gamma_draws
 from hbstan.errors import DataError
 from hbstan.inference.structured import RateDraws, Structure
-from hbstan.posterior.draws import label_texts
+from hbstan.posterior.sampling import label_rng
 from hbstan.tables import frames, labels
 from hbstan.tables.features import Features
+from hbstan.tables.labels import label_texts
 from hbstan.tables.rates import RateColumns, check_expected, rate_table
 from hbstan.tables.tally import Tally
 

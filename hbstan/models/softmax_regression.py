@@ -11,7 +11,7 @@ from hbstan import priors
 from hbstan.arrays import Array, blocks
 from hbstan.errors import OptionError, check_choice
 from hbstan.inference.softmax import SoftmaxDraws, fit_softmax, working_type
-from hbstan.inference.softmax_mode import INTERCEPT_SCALE
+from hbstan.inference.softmax_problem import INTERCEPT_SCALE
 from hbstan.models.base import Plots, described, fitting, result
 from hbstan.models.logit_classifier import PREDICTIVE_DRAWS, LogitClassifier, row_blocks, scale_option
 from hbstan.posterior.draws import Variable, means

@@ -1,7 +1,5 @@
 """A class distribution for every combination of feature values."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,48 +8,20 @@ from scipy import sparse
 
 from hbstan.analysis.distributions import Distributions
 from hbstan.analysis.held_out import HeldOut
-from hbstan.archive import saved
 from hbstan.arrays import Array, distinct, evenly
 from hbstan.errors import OptionError, check_choice
 from hbstan.models.base import Plots, fitting, result
-from hbstan.models.categorical import CategoricalEstimator, check_some_weight
+from hbstan.models.categorical import CategoricalEstimator
+from hbstan.models.classifier import Classifier
 from hbstan.models.counts import hyperparameter_variables
-from hbstan.models.estimator import Classifier
 from hbstan.posterior.draws import Variable
-from hbstan.tables import bins, counts, frames
+from hbstan.tables import bins, counts
+from hbstan.tables.combinations import Combinations
 from hbstan.tables.features import MISSING
-from hbstan.tables.tally import Tally, add
+from hbstan.tables.samples import check_some_weight
+from hbstan.tables.tally import Tally
 
 _MISSING_CODE = -2
-
-
-@saved
-@dataclass(frozen=True)
-class Combinations:
-    """Distinct rows of features, and their counts by class."""
-
-    rows: pd.DataFrame
-    tally: Tally
-
-    @staticmethod
-    def of(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> "Combinations":
-        first, position = frames.distinct_rows(frame)
-        return Combinations(
-            frame.iloc[first].reset_index(drop=True), Tally.of((position, pd.RangeIndex(len(first))), classes, weight)
-        )
-
-    @staticmethod
-    def added(parts: Sequence["Combinations"]) -> "Combinations":
-        rows = pd.concat([part.rows for part in parts], ignore_index=True)
-        first, position = frames.distinct_rows(rows)
-        groups, pieces = (
-            pd.RangeIndex(len(first)),
-            np.split(position, np.cumsum([len(part.rows) for part in parts])[:-1]),
-        )
-        return Combinations(
-            rows.iloc[first].reset_index(drop=True),
-            add([part.tally.regrouped(codes, groups) for part, codes in zip(parts, pieces)]),
-        )
 
 
 class TabularClassifier(Classifier, CategoricalEstimator):

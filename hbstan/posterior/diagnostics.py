@@ -99,3 +99,8 @@ def diagnose(
     if ess.min() < limits.ess:
         problems.append(f"{ess.idxmin()} has {ess.min():.0f} effective draws and needs {limits.ess:g}. {MORE_DRAWS}")
     return Diagnostics(method, table, divergences, problems)
+
+
+def jittered(counts: Array, rng: np.random.Generator) -> Array:
+    """Whole numbers made continuous, so that chains which rightly never move them still have an R-hat."""
+    return counts + rng.uniform(size=counts.shape)

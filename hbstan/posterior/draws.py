@@ -10,6 +10,7 @@ from hbstan.archive import saved
 from hbstan.arrays import Array, evenly
 from hbstan.errors import check_between
 from hbstan.posterior.diagnostics import Diagnostics
+from hbstan.tables.labels import label_texts
 
 
 @saved
@@ -37,10 +38,6 @@ class Variable:
             return [name]
         cells = pd.MultiIndex.from_product([label_texts(labels) for labels in self.dims.values()])
         return [f"{name}[{', '.join(cell)}]" for cell in cells]
-
-
-def label_texts(labels: Any) -> list[str]:
-    return [" / ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in labels]
 
 
 def thinned(draws: Array, order: Array, most: int, stretch: bool = True) -> Array:

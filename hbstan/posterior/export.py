@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hbstan.posterior.draws import Run, Variable, label_texts
+from hbstan.posterior.draws import Run, Variable
+from hbstan.tables.labels import label_texts
 
 
 def to_datatree(run: Run, groups: dict[str, dict[str, Variable]], chains: int) -> Any:

@@ -1,6 +1,7 @@
 """Run a sampler, and run it again more carefully if the diagnostics fail."""
 
 import secrets
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -146,3 +147,8 @@ def sweep_until_mixed(
         shortfall = 2 * STRICT.ess / max(1.0, diagnostics.table["ess_bulk"].min())
         first, thin = count, min(int(thin * max(2, shortfall)), _MOST_THINNING)
     return records, Run(diagnostics, {"lp": np.stack([each["lp"] for each in records], axis=1)})
+
+
+def label_rng(seed: int, text: str) -> np.random.Generator:
+    encoded = text.encode(errors="replace")
+    return np.random.default_rng([seed, zlib.crc32(encoded), zlib.adler32(encoded)])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hbstan.arrays import Array
-from hbstan.posterior.draws import label_texts
+from hbstan.tables.labels import label_texts
 
 MOST_POINTS = 5000
 MOST_LABELS = 40

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from hbstan.arrays import Array
 from hbstan.errors import DataError, OptionError
-from hbstan.tables import frames, labels
+from hbstan.tables import counts, frames, labels
 from hbstan.tables.chunks import is_chunked, reduce_chunks
 from hbstan.tables.tally import Tally, add_each
 
@@ -107,3 +107,19 @@ def side_by_side(tallies: Sequence[Tally]) -> sparse.csr_array:
     if not len(tallies) or not len(tallies[0].groups):
         raise DataError("The data have no rows, or no columns to model.")
     return sparse.hstack([tally.counts for tally in tallies], format="csr")
+
+
+def count_objects(data: Any, group: Any, features: Any, kind: Any) -> list[Tally]:
+    """A tally per feature, and then one of kinds if they are known."""
+    if group is None and is_chunked(data):
+        raise OptionError("Data in chunks or partitions need group=, the column of categories.")
+
+    def counted(frame: pd.DataFrame) -> list[Tally]:
+        if group is None:
+            groups = (np.arange(len(frame)), frame.index if frame.index.is_unique else pd.RangeIndex(len(frame)))
+        else:
+            groups = labels.encode(frame, frames.names_of(group))
+        kinds = [] if kind is None else [Tally.of(groups, labels.required(frames.column(frame, kind)))]
+        return [*counts.count_features(frame, groups, frames.names_of(features)), *kinds]
+
+    return reduce_chunks(data, counted, add_each)

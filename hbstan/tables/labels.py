@@ -143,3 +143,7 @@ def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
     repeated = outer.repeat(len(inner))
     arrays = [*map(repeated.get_level_values, range(outer.nlevels)), inner[np.tile(np.arange(len(inner)), len(outer))]]
     return pd.MultiIndex.from_arrays(arrays, names=[*outer.names, inner.name])
+
+
+def label_texts(labels: Any) -> list[str]:
+    return [" / ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in labels]

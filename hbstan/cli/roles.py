@@ -1,0 +1,24 @@
+"""Which of a file's columns a command reads, and as what."""
+
+from typing import Any
+
+from hbstan.cli.session import Session
+from hbstan.files.columns import Role
+from hbstan.files.reader import Reader
+
+
+def roles_of(**columns: Any) -> dict[Any, Any]:
+    """`{column: role}` from `role=columns`, skipping options that were not given."""
+    listed = {role: names if isinstance(names, list) else [names] for role, names in columns.items()}
+    return {name: role for role, names in listed.items() for name in names if name is not None}
+
+
+def chosen_features(session: Session, reader: Reader, used: list[Any]) -> list[str]:
+    ignored = {reader.position(name) for name in session.args.ignore}
+    names = getattr(session.args, "features", None) or reader.others([name for name in used if name is not None])
+    return [name for name in names if reader.position(name) not in ignored]
+
+
+def feature_roles(session: Session, reader: Reader, features: list[str]) -> dict[Any, Role]:
+    forced = {reader.position(name) for name in session.args.categorical}
+    return {name: "category" if reader.position(name) in forced else "feature" for name in features}

@@ -1,0 +1,131 @@
+"""What every classifier offers, given its log probabilities."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin
+
+from hbstan import archive
+from hbstan.analysis.decisions import decide
+from hbstan.analysis.held_out import HeldOut
+from hbstan.arrays import Array
+from hbstan.errors import DataError
+from hbstan.models.base import Plots, result
+from hbstan.models.estimator import Estimator
+from hbstan.paths import PathLike
+from hbstan.reports import plots
+from hbstan.tables import labels
+from hbstan.tables.chunks import is_dask
+from hbstan.tables.samples import class_table, per_row, row_weights
+
+
+class Classifier(ClassifierMixin, Estimator):
+    classes_: Array
+    class_prior_: Array
+    held_out_: HeldOut
+    training_data_: dict[str, Any] | None = None
+
+    def _log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:
+        raise NotImplementedError
+
+    def _bounds(self, frame: pd.DataFrame, interval: float) -> Array:
+        """(2, rows, classes): each probability's interval."""
+        raise NotImplementedError
+
+    def _classes(self) -> pd.Index:
+        return pd.Index(self.classes_, name="class")
+
+    def _predicted(self, X: Any, class_prior: Any = None, plug_in: bool = False) -> pd.DataFrame:
+        frame = self._matched(X)
+        log_proba = self._log_proba(frame, plug_in) if len(frame) else np.empty((0, len(self.classes_)))
+        if class_prior is not None:
+            shift = np.log(labels.per_label("class_prior", class_prior, self._classes()) / self.class_prior_)
+            log_proba = log_softmax(log_proba + shift, axis=1)
+        return pd.DataFrame(log_proba, frame.index, self._classes(), copy=False)
+
+    def _apply(self, X: Any, compute: Callable[[Any], Any], as_array: bool = True) -> Any:
+        """`compute(X)`, or for Dask a lazy table of its result on each partition."""
+        if is_dask(X):
+            return X.map_partitions(compute, meta=compute(X._meta))
+        return np.array(compute(X)) if as_array else compute(X)
+
+    @result
+    def predict_log_proba(self, X: Any, *, class_prior: Any = None) -> Array:
+        """The logarithm of `predict_proba`."""
+        return self._apply(X, lambda part: self._predicted(part, class_prior))
+
+    @result
+    def predict_proba(self, X: Any, *, class_prior: Any = None) -> Array:
+        """Posterior predictive probabilities, as rows x `classes_`.
+
+        `class_prior` gives the classes' proportions in deployment, where they differ from training's.
+        """
+        return self._apply(X, lambda part: np.exp(self._predicted(part, class_prior)))
+
+    @result
+    def predict(self, X: Any, *, class_prior: Any = None) -> Array:
+        """The most probable class of each row."""
+
+        def most_probable(part: Any) -> Any:
+            log_proba = self._predicted(part, class_prior)
+            chosen = self.classes_[log_proba.to_numpy().argmax(axis=1)]
+            return pd.Series(chosen, log_proba.index, self._classes().dtype, name="class") if is_dask(X) else chosen
+
+        return self._apply(X, most_probable)
+
+    @result
+    def predict_interval(self, X: Any, *, interval: float = 0.95) -> pd.DataFrame:
+        """Credible intervals on the probabilities, with columns (`mean`, `lower` or `upper`; class)."""
+        frame = self._matched(X)
+        parts = dict(zip(("mean", "lower", "upper"), (np.exp(self._log_proba(frame)), *self._bounds(frame, interval))))
+        return pd.concat(
+            {name: pd.DataFrame(values, frame.index, self._classes()) for name, values in parts.items()}, axis=1
+        )
+
+    @result
+    def decide(
+        self, X: Any, costs: Any, *, all_actions: bool = False, class_prior: Any = None, plug_in: bool = False
+    ) -> pd.DataFrame:
+        """The `action` with the least `expected_cost`; see `hbstan.decide`.
+
+        `plug_in` uses one estimate of the parameters in place of their posterior, for comparison.
+        """
+
+        def decided(part: Any) -> pd.DataFrame:
+            return decide(np.exp(self._predicted(part, class_prior, plug_in)), costs, all_actions=all_actions)
+
+        return self._apply(X, decided, as_array=False)
+
+    def save(self, path: PathLike, *, include_data: bool = False) -> None:
+        """Write the fitted model to one file. The training rows go in it only with `include_data`."""
+        self._require_fit()
+        if include_data and self.training_data_ is None:
+            raise DataError("The model does not hold its training rows: it was loaded, or fitted in parts.")
+        kept = object.__new__(type(self))
+        kept.__dict__.update(vars(self), training_data_=self.training_data_ if include_data else None)
+        archive.write(path, kept)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles, such as those sent to Dask's workers, leave the training rows out too."""
+        return {name: value for name, value in super().__getstate__().items() if name != "training_data_"}
+
+    def _keep_rows(self, frame: pd.DataFrame, y: Any, sample_weight: Any) -> None:
+        target = class_table(y)
+        target = per_row(y, frame, "y") if target is None else target
+        self.training_data_ = {
+            "X": self._matched(frame),
+            "y": target,
+            "sample_weight": row_weights(sample_weight, frame),
+        }
+
+    def _checks(self) -> dict[str, pd.DataFrame]:
+        return {"Held-out predictions": self.held_out_.scores}
+
+    def _held_out_plots(self) -> Plots:
+        return {
+            "reliability": lambda ax: plots.reliability(self.held_out_.reliability, ax=ax),
+            "confusion": lambda ax: plots.confusion(self.held_out_.confusion, ax=ax),
+        }
