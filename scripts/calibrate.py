@@ -69,7 +69,9 @@ def counts(rng: Generator) -> Replication:
 
 def structured(rng: Generator) -> Replication:
     base, coef, concentration = rng.beta(3, 9), rng.normal(0, 0.5), rng.lognormal(3.5, 1, 2)
-    state, x, trials = (np.repeat(np.arange(10), 6), _standardised(rng.normal(size=60)), rng.integers(5, 200, 60))
+    state = np.repeat(np.arange(10), 6)
+    x = _standardised(rng.normal(size=60))
+    trials = rng.integers(5, 200, 60)
     state_rate = _beta(rng, base, concentration[0], 10)
     rate = _beta(rng, expit(logit(state_rate[state]) + coef * x), concentration[1])
     data = pd.DataFrame({"state": state, "county": np.arange(60), "x": x, "y": rng.binomial(trials, rate), "n": trials})
@@ -90,7 +92,9 @@ def structured(rng: Generator) -> Replication:
 
 def softmax_regression(rng: Generator) -> Replication:
     """The intercept's prior is too wide to simulate from, so it is drawn from Normal(0, 0.5)."""
-    scale, x, group = (np.abs(rng.normal(0, 0.7, 2)), _standardised(rng.normal(size=(300, 3))), np.arange(300) % 12)
+    scale = np.abs(rng.normal(0, 0.7, 2))
+    x = _standardised(rng.normal(size=(300, 3)))
+    group = np.arange(300) % 12
     coef, effects = rng.normal(0, scale[0], (3, 3)), rng.normal(0, scale[1], (12, 3))
     y = (rng.normal(0, 0.5, 3) + x @ coef + effects[group] + rng.gumbel(size=(300, 3))).argmax(axis=1)
     X = pd.DataFrame(x, columns=list("abc")).assign(g=pd.Categorical(group))
@@ -154,7 +158,9 @@ def ngram(rng: Generator) -> Replication:
 
 def nested_regression(rng: Generator) -> Replication:
     station, x = np.repeat(np.arange(24), 6), _standardised(rng.normal(size=144))
-    sigma, scale, correlation = (abs(rng.standard_t(3)), np.abs(rng.standard_t(3, (2, 2))), rng.uniform(-1, 1, 2))
+    sigma = abs(rng.standard_t(3))
+    scale = np.abs(rng.standard_t(3, (2, 2)))
+    correlation = rng.uniform(-1, 1, 2)
     coef = rng.normal(0, 10, 2)
     lines = np.tile(coef, (24, 1))
     for tier, member in enumerate((np.arange(24) // 4, np.arange(24))):

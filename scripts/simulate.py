@@ -39,11 +39,9 @@ def categories(
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Text features that are independent given the class."""
     rng = np.random.default_rng(seed)
-    label, names, columns = (
-        rng.integers(classes, size=rows),
-        pd.Index([f"level {level}" for level in range(levels)]),
-        {},
-    )
+    label = rng.integers(classes, size=rows)
+    names = pd.Index([f"level {level}" for level in range(levels)])
+    columns = {}
     for feature in range(features):
         edges = rng.dirichlet(np.full(levels, 3.0), classes).cumsum(axis=1)
         columns[f"f{feature}"] = names[(rng.random((rows, 1)) > edges[label, :-1]).sum(axis=1)]

@@ -2,12 +2,12 @@
 //
 //   counts[group] ~ Multinomial(theta[group]),  theta[group] ~ Dirichlet(concentration * base)
 //
-// theta is integrated out, so groups appear only through totals and nodes (functions/rising.stan).
+// theta is integrated out, so groups appear only through totals and nodes (functions/rising.stanfunctions).
 // The tables' levels lie end to end. The base's logits and the concentrations are a map of z, chosen to make z
 // nearly standard normal (hbstan/inference/whitening.py); a fixed hyperparameter is one that z does not move.
 functions {
-  #include functions/priors.stan
-  #include functions/rising.stan
+  #include functions/priors.stanfunctions
+  #include functions/rising.stanfunctions
 }
 data {
   int<lower=1> T; // tables
@@ -79,7 +79,8 @@ model {
   vector[T] log_concentration;
 
   if (on_spread) {
-    if (L == 2 * T) { // accurate for the rarest events
+    if (L == 2 * T) {
+      // accurate for the rarest events
       log_concentration = free - log_base[first] - log_base[second];
     } else {
       log_concentration = free + log_size
@@ -88,7 +89,8 @@ model {
     target += positive_prior(-0.5 * free, family, family_parameters[1], family_parameters[2]);
   } else {
     log_concentration = free;
-    if (family == 3) { // a Pareto prior: minimum + exp(free)
+    if (family == 3) {
+      // a Pareto prior: minimum + exp(free)
       log_concentration = log(family_parameters[1] + exp(free));
       target += sum(free - log_concentration);
     }
@@ -103,8 +105,8 @@ model {
   if (conjugate) {
     vector[T] a = exp(log_shape[first]);
     vector[T] b = exp(log_shape[second]);
-    target += conjugate_parameters[1] * sum(a) + conjugate_parameters[2] * sum(b)
-              - conjugate_parameters[3] * sum(lgamma(a) + lgamma(b) - lgamma(a + b)) + sum(log_shape[1 : L]);
+    target += conjugate_parameters[1] * sum(a) + conjugate_parameters[2] * sum(b) + sum(log_shape[1 : L]);
+    target += -conjugate_parameters[3] * sum(lgamma(a) + lgamma(b) - lgamma(a + b));
   }
 
   target += dot_product(base_exponent, log_base);

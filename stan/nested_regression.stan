@@ -7,7 +7,7 @@
 // each entry held as a vector over the groups. Integrating out one standard normal direction is a rank-one update,
 // and a parent's entries are the sums of its children's.
 functions {
-  #include functions/priors.stan
+  #include functions/priors.stanfunctions
 }
 data {
   int<lower=1> P; // coefficients; the first is the intercept
@@ -50,7 +50,8 @@ transformed parameters {
     lprior += positive_prior(log_scale, family, family_parameters[1], family_parameters[2]);
     for (i in 1 : Q) {
       real left = exp(log_scale[i]);
-      for (j in 1 : i - 1) { // LKJ(1) makes the partial correlations independent Betas
+      for (j in 1 : i - 1) {
+        // LKJ(1) makes the partial correlations independent Betas
         real angle = z_correlation[d, choose(i - 1, 2) + j] / sqrt(groups[d]);
         root[d, i, j] = left * tanh(angle);
         left /= cosh(angle);
@@ -84,9 +85,10 @@ model {
       }
       target += -0.5 * sum(log(precision));
     }
+    int H = groups[d + 1];
+    array[H + 1] int starts = child_start[d, 1 : H + 1];
     for (t in 1 : T) {
-      pending[1 : groups[d + 1], t] = csr_matrix_times_vector(groups[d + 1], G, ones[1 : G], children[1 : G],
-                                                              child_start[d, 1 : groups[d + 1] + 1], a[ : , t]);
+      pending[1 : H, t] = csr_matrix_times_vector(H, G, ones[1 : G], children[1 : G], starts, a[ : , t]);
     }
   }
   matrix[M, M] top;
@@ -100,7 +102,8 @@ model {
   matrix[P, P] precision_root = cholesky_decompose(add_diag(top[1 : P, 1 : P], coef_scale ^ -2));
   vector[P] whitened = mdivide_left_tri_low(precision_root, top[1 : P, M]);
   target += 0.5 * (dot_self(whitened) - top[M, M]) - sum(log(diagonal(precision_root)));
-  if (limited > 0) { // the posterior probability of the right sign
+  if (limited > 0) {
+    // the posterior probability of the right sign
     vector[P] direction = mdivide_left_tri_low(precision_root, one_hot_vector(P, limited));
     target += std_normal_lcdf(limit_sign * dot_product(direction, whitened) / norm2(direction));
   }

@@ -6,8 +6,7 @@
 // every token, then slice-samples each order's hyperparameters from histograms of the seating.
 // A cell is a context with a token that followed it. Cells and contexts are numbered order by order.
 functions {
-  #include functions/priors.stan
-  #include functions/pitman_yor.stan
+  #include functions/pitman_yor.stanfunctions
 }
 data {
   int<lower=1> O; // orders
@@ -56,7 +55,8 @@ generated quantities {
         }
         for (token in 1 : tokens[top]) {
           int cell = sweep > 1 ? top : 0; // the first sweep only seats
-          while (cell > 0) { // remove a random customer; an emptied table removes one from the parent
+          while (cell > 0) {
+            // remove a random customer; an emptied table removes one from the parent
             int j = slot[cell] + 1;
             real u = tables[cell] > 1 ? uniform_rng(0, customers[cell]) : 0;
             while (u >= seated[j]) {
@@ -85,10 +85,12 @@ generated quantities {
             score += log(product);
             product = 1;
           }
-          for (up in 0 : O - 1) { // seat it; a new table sends a customer to the parent
+          for (up in 0 : O - 1) {
+            // seat it; a new table sends a customer to the parent
             int o = O - up;
             cell = path[o];
-            real u = tables[cell] > 0 ? uniform_rng(0, customers[cell] - d[o] * tables[cell] + fresh[o]) - fresh[o] : -1;
+            real u = tables[cell] > 0 ? uniform_rng(0, customers[cell] - d[o] * tables[cell] + fresh[o]) - fresh[o]
+                     : -1;
             customers[cell] += 1;
             all_customers[context[cell]] += 1;
             if (u >= 0) {
@@ -113,7 +115,8 @@ generated quantities {
           for (j in slot[cell] + 1 : slot[cell] + tables[cell]) {
             histogram[1, seated[j]] += 1;
           }
-          own[cell] += sweep > warmup ? (customers[cell] - d[o] * tables[cell]) / (theta[o] + all_customers[context[cell]]) / kept : 0;
+          own[cell] += sweep > warmup
+                       ? (customers[cell] - d[o] * tables[cell]) / (theta[o] + all_customers[context[cell]]) / kept : 0;
         }
         for (k in context_start[o] : context_start[o + 1] - 1) {
           histogram[2, all_tables[k]] += 1;
@@ -121,7 +124,8 @@ generated quantities {
           backoff[k] += sweep > warmup ? (theta[o] + d[o] * all_tables[k]) / (theta[o] + all_customers[k]) / kept : 0;
         }
         vector[2] point = redrawn_rng([logit(d[o]), log(theta[o])]',
-                                      (occupied(histogram[1]), occupied(histogram[2]), occupied(histogram[3])), prior, family);
+                                      (occupied(histogram[1]), occupied(histogram[2]), occupied(histogram[3])), prior,
+                                      family);
         d[o] = inv_logit(point[1]);
         theta[o] = exp(point[2]);
         if (sweep > warmup) {

@@ -6,7 +6,7 @@
 // Logits are held as contrasts with the last class. Coefficients are sampled along the eigenvectors of a Gaussian
 // approximation, where a change of scale only stretches each axis, so z stays nearly standard normal.
 functions {
-  #include functions/priors.stan
+  #include functions/priors.stanfunctions
 }
 data {
   int<lower=1> N; // distinct rows
@@ -73,7 +73,8 @@ model {
     coef[ : , c] = flat[(c - 1) * D + 1 : c * D];
   }
   matrix[N, C] eta = x * coef;
-  target += positive_prior(log_scale, family, family_parameters[1], family_parameters[2]) - dot_product(sizes, log_scale);
+  target += positive_prior(log_scale, family, family_parameters[1], family_parameters[2])
+            - dot_product(sizes, log_scale);
   target += -0.5 * (sum(log(precision)) + dot_product(precision - information, square(position)));
   target += -0.5 * (dot_self(coef[1]) - square(sum(coef[1])) / (C + 1)) / square(intercept_scale);
   target += sum(x_count .* coef);
@@ -87,7 +88,7 @@ model {
     vector[U * C] place = (effect_mode + effect_slope * (position - mode)) .* effect_precision ./ given
                           + noise ./ sqrt(given);
     vector[U * C] turned = csr_matrix_times_vector(U * C, U * C, effect_axes_value, effect_axes_column,
-                                                   effect_axes_start, place);
+                             effect_axes_start, place);
     matrix[U, C] effect;
     for (c in 1 : C) {
       effect[ : , c] = turned[(c - 1) * U + 1 : c * U];
@@ -95,7 +96,8 @@ model {
     for (b in 1 : B) {
       eta += diag_pre_multiply(value[b], effect[level[b]]);
     }
-    target += sum(level_count .* effect) - 0.5 * (sum(log(given)) + dot_product(prior_precision[effect_scale], square(place)));
+    target += sum(level_count .* effect)
+              - 0.5 * (sum(log(given)) + dot_product(prior_precision[effect_scale], square(place)));
   }
   if (shifted) {
     eta -= rep_matrix(shift, C);

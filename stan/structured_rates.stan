@@ -7,8 +7,8 @@
 // A "cell" is a set of innermost groups that share a mean. Siblings without covariates share a cell and
 // their counts pool into nodes; otherwise each group is a cell and keeps its own counts.
 functions {
-  #include functions/priors.stan
-  #include functions/rising.stan
+  #include functions/priors.stanfunctions
+  #include functions/rising.stanfunctions
 }
 data {
   int<lower=0> D; // outer tiers
@@ -66,7 +66,8 @@ transformed parameters {
       lprior += positive_prior(-0.5 * free, family, family_parameters[1], family_parameters[2]);
     } else {
       log_concentration = free;
-      if (family == 3) { // a Pareto prior: minimum + exp(free)
+      if (family == 3) {
+        // a Pareto prior: minimum + exp(free)
         log_concentration = log(family_parameters[1] + exp(free));
       }
       lprior += positive_prior(log_concentration, family, family_parameters[1], family_parameters[2])
@@ -89,9 +90,9 @@ transformed parameters {
     vector[n] step = pull ./ precision + z[P + first : P + last] ./ sqrt(precision);
     logits[first + 1 : last + 1] = above + step;
     // The Beta's log density of a logit, with its large terms cancelled, and the Jacobian of step.
-    lprior += dot_product(a, step) - concentration * sum(log1p(rate .* expm1(step)))
-              + 0.5 * sum(log(a .* b ./ precision / concentration)) + n * stirling_error(exp(log_concentration[d : d]))
-              - stirling_error(a) - stirling_error(b);
+    lprior += dot_product(a, step) - concentration * sum(log1p(rate .* expm1(step)));
+    lprior += n * stirling_error(exp(log_concentration[d : d])) - stirling_error(a) - stirling_error(b);
+    lprior += 0.5 * sum(log(a .* b ./ precision / concentration));
   }
 }
 model {

@@ -177,8 +177,7 @@ def test_classify_then_decide(model, cli, tmp_path, file):
         "bill_length_mm",
         "--folds",
         2,
-        "--hidden",
-        3,
+        *["--hidden", 3] * (model == "neural"),
         "--seed",
         1,
     ]
@@ -216,7 +215,7 @@ def test_predict_applies_models_fitted_in_python(name, rows, column, cli, fitted
         "predict",
         tmp_path / "m",
         file(rows if isinstance(rows, str) else rows.to_csv(index=False)),
-        "--allow-new",
+        *["--allow-new"] * (name == "rates"),
         "-o",
         "-",
     )
@@ -227,3 +226,22 @@ def test_predict_applies_models_fitted_in_python(name, rows, column, cli, fitted
         CASES[name].predict(fitted(name)),
         rtol=1e-6,
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [("rates", "--costs x"), ("softmax", "--allow-new"), ("ngram", "--keep x"), ("counts", "--exemplar x")],
+)
+def test_options_that_do_not_apply_are_refused(name, option, cli, fitted, tmp_path):
+    fitted(name).save(tmp_path / "m")
+    status, _, err = cli("predict", tmp_path / "m", "example:surgical", *option.split())
+    assert status == 1 and f"{option.split()[0]} does not apply" in err
+
+
+def test_candidates_keep_their_labels(cli, fitted, tmp_path):
+    fitted("kinds").save(tmp_path / "m")
+    table = pd.read_csv(
+        io.StringIO(cli("predict", tmp_path / "m", "example:solids", "--keep", "category", "-o", "-")[1])
+    )
+    assert table["category"].equals(hb.example("solids")["category"])
+    np.testing.assert_allclose(table.groupby("category")["probability"].sum(), 1)

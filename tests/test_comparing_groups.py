@@ -171,3 +171,23 @@ def test_checks_notice_a_wrong_model(fitted):
     assert fit(*counts("rats"), concentration=np.inf).check()["p_value"]["sd of raw rates"] < 0.01
     shifts = fitted("rates").sensitivity({"none": {"pseudocounts": 1}})["largest_shift"]
     assert shifts["in force"] == 0 and shifts["none"] > 1
+
+
+def test_nested_groups_before_the_data():
+    columns = {"group": ["region", "hospital"], "successes": "deaths", "trials": "operations"}
+    assert hb.HierarchicalBeta(method="prior").fit(REGIONS, **columns, covariates="teaching").diagnostics().ok
+    model = hb.HierarchicalBeta(method="prior", base=0.2, concentration=priors.Gamma(3, 1), random_state=1)
+    first, sibling, other = model.fit(REGIONS, **columns).draws([("n", "A"), ("n", "B"), ("e", "L")]).to_numpy().T - 0.2
+    shared = stats.gamma(3).expect(lambda concentration: 1 / (1 + concentration))
+    assert_within_error(first, 0)
+    assert_within_error(first**2, 0.16 * (1 - (1 - shared) ** 2))
+    assert_within_error(first * sibling, 0.16 * shared)
+    assert_within_error(first * other, 0)
+
+
+@pytest.mark.filterwarnings("ignore::hbstan.ConvergenceWarning")
+def test_a_refit_that_fails_its_checks_is_not_reliable():
+    data = [0, *[500] * 7], 1000
+    assert not fit(*data).loo(max_refits=0)["reliable"][0] and fit(*data).loo()["reliable"][0]
+    short = fit(*data, n_draws=200)
+    assert not short.loo()["reliable"][0]

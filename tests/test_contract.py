@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import inspect
 import json
 import pickle
 import uuid
@@ -21,6 +22,28 @@ every_model = pytest.mark.parametrize("name", CASES)
 
 def test_every_public_model_has_a_case():
     assert {case.model for case in CASES.values()} == {name for name in hb.__all__ if hasattr(getattr(hb, name), "fit")}
+
+
+def test_a_name_means_the_same_in_every_model():
+    forms = {}
+    for model in {getattr(hb, case.model) for case in CASES.values()}:
+        for name, method in inspect.getmembers(model, inspect.isfunction):
+            if name == "__init__" or (name[0] != "_" and method.__module__.startswith("hbstan")):
+                for each in inspect.signature(method).parameters.values():
+                    forms.setdefault(each.name, set()).add((each.kind, each.default))
+    for name in ("interval", "allow_new", "by", "random_state", "n_draws", "n_chains", "log_likelihood", "class_prior"):
+        assert [kind for kind, _ in forms[name]] == [inspect.Parameter.KEYWORD_ONLY], name
+
+
+@pytest.mark.parametrize("name", ["rates", "counts", "regression"])
+def test_summaries_of_some_groups_are_rows_of_the_whole(name, fitted):
+    whole = fitted(name).summary()
+    groups = (whole.index if name == "rates" else whole.index.droplevel(-1)).unique()[[2, 0]]
+    some = fitted(name).summary(groups)
+    assert len(some) == 2 * len(whole) // len(
+        whole.index.unique() if name == "rates" else whole.index.droplevel(-1).unique()
+    )
+    pd.testing.assert_frame_equal(some, whole.loc[some.index], rtol=1e-3)
 
 
 @every_model

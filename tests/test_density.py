@@ -13,9 +13,11 @@ from hbstan import priors
 from hbstan.analysis import mixtures
 from hbstan.analysis.outliers import upper_tail
 from hbstan.engine.run import log_density
-from hbstan.inference import dirichlet, structured
+from hbstan.inference import dirichlet, nested, structured
 from hbstan.inference.hyperprior import Hyperprior, Layout
+from hbstan.inference.last_layer import likelihood_gradient
 from hbstan.inference.likelihood import Statistics
+from hbstan.inference.network import Task
 from hbstan.inference.rising import log_beta_binomial, log_rising, pooled_nodes
 from hbstan.inference.whitening import find_mode, whiten
 from hbstan.posterior.convergence import convergence
@@ -126,6 +128,54 @@ def test_covariate_density_at_any_concentration(concentration):
         ).sum()
         gaps.append(log_density("structured_rates", data, {"z": [z]})[0] - expected + coef**2 / 2)
     assert np.ptp(gaps) < 1e-6
+
+
+@pytest.mark.parametrize("varying", [1, 2, 4])
+def test_nested_density_is_a_dense_gaussian_with_uniform_correlations(varying):
+    rng, group, outer = np.random.default_rng(0), np.repeat(range(5), 3), np.array([0, 0, 1, 1, 1])
+    values = np.column_stack([np.ones(15), rng.normal(size=(15, 4))])
+    x, y, pairs = values[:, :-1], values[:, -1], np.tril_indices(varying, -1)
+    products = np.array([values[group == each].T @ values[group == each] for each in range(5)])
+    data = nested.stan_data(nested.Hierarchy(products, [np.zeros(2, int), outer], varying), priors.HalfNormal(3), None)
+
+    def correlation(angles):
+        partial = np.eye(varying)
+        partial[pairs] = np.tanh(angles)
+        root = partial * np.sqrt(np.cumprod(np.c_[np.ones(varying), 1 - partial[:, :-1] ** 2], axis=1))
+        return root @ root.T
+
+    gaps = []
+    for _ in range(3):
+        log_sigma, z_scale, z = rng.normal(), rng.normal(size=(2, varying)), rng.normal(size=(2, len(pairs[0])))
+        covariance = np.exp(2 * log_sigma) * np.eye(15) + nested.COEF_SCALE**2 * x @ x.T
+        expected = stats.t(3).logpdf(np.exp(log_sigma)) + log_sigma
+        for member, log_scale, angles in zip(
+            (group, outer[group]), *(each / np.sqrt([[5], [2]]) for each in (z_scale, z))
+        ):
+            scaled = x[:, :varying] * np.exp(log_scale)
+            covariance += (member[:, None] == member) * (scaled @ correlation(angles) @ scaled.T)
+            moves = [
+                (correlation(angles + step) - correlation(angles - step))[pairs] for step in 1e-5 * np.eye(len(angles))
+            ]
+            expected += np.linalg.slogdet(np.reshape(moves, (len(angles),) * 2))[1]
+            expected += (stats.halfnorm(scale=3).logpdf(np.exp(log_scale)) + log_scale).sum()
+        expected += stats.multivariate_normal(cov=covariance).logpdf(y)
+        parameters = {"log_sigma": log_sigma, "z_scale": z_scale, "z_correlation": z}
+        gaps.append(log_density("nested_regression", data, parameters)[0] - expected)
+    assert np.ptp(gaps) < 1e-6
+
+
+@pytest.mark.parametrize("many_labels", [False, True])
+def test_the_networks_gradient_is_stans(many_labels):
+    rng = np.random.default_rng(0)
+    counts = rng.integers(3, size=(7, 4)).astype(float)
+    task = Task(rng.normal(size=(7, 2)), counts, counts.sum(axis=1) + many_labels, many_labels, hidden=3)
+    network = task.first_guess(None, rng)
+    standard = task.standardised(network, 2.0)
+    ours = np.split(likelihood_gradient(task, network.input[0], network.output[0]), [9])
+    first, second = (part.reshape(len(sd), -1) * sd[:, None] for part, sd in zip(ours, task.sds(2.0)))
+    expected = [-(part + z).T for part, z in zip((first, second[1:], second[0]), standard.values())]
+    np.testing.assert_allclose(log_density("neural", task.stan_data(2.0), standard)[1], np.concatenate(expected, None))
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -111,6 +111,14 @@ def test_failures_give_cmdstans_reason(tmp_path):
         build.executable(tmp_path / "broken.stan")
 
 
+@pytest.mark.parametrize("path", sorted(hb.paths.bundled("stan").rglob("*.stan*")), ids=lambda path: path.name)
+def test_stan_files_are_formatted(path):
+    stanc = toolchain.find_toolchain().cmdstan / "bin" / "stanc"
+    options = ["--auto-format", "--max-line-length=120", f"--include-paths={hb.paths.bundled('stan')}"]
+    formatted = subprocess.check_output([stanc, *options, path], text=True)
+    assert path.read_text().splitlines() == [line.rstrip() for line in formatted.strip().splitlines()]
+
+
 def test_a_poor_first_attempt_is_retried(monkeypatch):
     monkeypatch.setattr(sampling, "ADAPTIVE", sampling.Attempt(100, 0.2))
     diagnostics = CASES["rates"].fit(random_state=1).diagnostics()

@@ -103,6 +103,8 @@ def test_the_command_line_streams(cli, tmp_path, monkeypatch):
     [
         lambda: hb.HierarchicalBeta().fit({"g": [1], "y": [1], "n": [1e14]}, group="g", successes="y", trials="n"),
         lambda: hb.NaiveBayes().fit({"id": np.arange(100_001).astype(str)}, np.arange(100_001) % 2),
+        lambda: hb.NaiveBayes(method="nuts").fit({"id": np.arange(60_000).astype(str)}, np.arange(60_000) % 2),
+        lambda: hb.DirichletMultinomial(kinds="learn").fit(np.ones((3, 60_000))),
         lambda: hb.SoftmaxRegression().fit(np.eye(100), np.eye(100, 400) + 1),
         lambda: hb.NeuralClassifier(hidden=10**6).fit([[0], [1]], [0, 1]),
         lambda: hb.NGramModel(order=10**8).fit(["AB"]),

@@ -155,7 +155,7 @@ def test_fixed_prior_is_conjugate():
 def test_tiny_prior_counts():
     model = hb.DirichletMultinomial(pseudocounts=0.005).fit([[5, 0, 0, 0, 0]])
     assert model.predict_proba().iloc[0, 0] == pytest.approx(0.996, abs=5e-4)
-    np.testing.assert_allclose(model.draws(0).sum(axis=1), 1)
+    np.testing.assert_allclose(model.draws(0)[0].sum(axis=1), 1)
 
 
 def test_every_form_of_table_gives_the_same_fit():
@@ -190,3 +190,28 @@ def test_a_surprising_exemplar_is_refitted():
     model = hb.Overhypothesis(random_state=1).fit(objects, group="category")
     whole = hb.Overhypothesis(random_state=1).fit(pd.concat([objects, exemplar.assign(category=30)]), group="category")
     np.testing.assert_allclose(model.choose(candidates, exemplar=exemplar), whole.choose(candidates, group=30))
+
+
+@pytest.mark.parametrize("options", [{"pseudocounts": 1}, {"kinds": "learn"}])
+def test_rows_compete_for_the_category_that_they_name(options):
+    objects = pd.DataFrame({"category": list("aabb"), "shape": [1, 1, 2, 1], "size": [1, 2, 2, 2]})
+    model = hb.Overhypothesis(**options, random_state=1).fit(objects, group="category")
+    candidates = pd.DataFrame({"category": list("babab"), "shape": [1, 1, 2, 2, 1], "size": [1, 2, 2, None, 1]})
+    chosen = model.choose(candidates)
+    for name, rows in candidates.groupby("category"):
+        np.testing.assert_allclose(chosen[rows.index], model.choose(rows, group=name))
+    if "pseudocounts" in options:  # a's size is left out
+        np.testing.assert_allclose(chosen, [0.2, 0.75, 0.6, 0.25, 0.2])
+
+
+def test_a_groups_draws_do_not_depend_on_the_others_asked_for(fitted):
+    model = fitted("counts")
+    every = model.draws()
+    pd.testing.assert_frame_equal(every["George"], model.draws("George")["George"])
+    assert_within_error(every["George", "fish"], model.predict_proba().loc["George", "fish"])
+
+
+def test_the_number_of_categories_agrees_with_the_pairs():
+    model = hb.Overhypothesis(pseudocounts=1, random_state=1).fit({"shape": [1, 2]})
+    assert model.n_categories()[1] == pytest.approx(model.same_category().iloc[0, 1])
+    assert model.n_categories()[1] == pytest.approx(0.4, abs=4.5 * probability_error(0.4, model))

@@ -119,14 +119,22 @@ class Distributions:
             result[block] = logsumexp(gain, axis=1, b=part.membership())
         return result
 
-    def object_log_probability(self, objects: sparse.csr_array) -> Array:
-        """That each object, with at most one level per table, is the first group's next."""
-        flat, counts, table = self._flat(), self.counts[[0]].toarray(), self.layout.table
-        chance, _ = mixtures.updated(flat.base, flat.concentration[:, table], counts, self.layout.sum(counts)[:, table])
-        membership = self.membership()[0]
+    def object_log_probability(self, objects: sparse.csr_array, group: Array) -> Array:
+        """That each object, with at most one level per table, is the next of its `group`."""
         if self.layout.tables == 1:
-            return objects @ np.log(membership @ chance.clip(1e-300))
-        logs, weight = np.log(chance[membership > 0].T.clip(1e-300)), membership[membership > 0]
+            row, level = objects.nonzero()
+            return np.bincount(row, np.log(self.means()[group[row], level].clip(1e-300)), len(group))
+        result = np.empty(len(group))
+        for position, rows in pd.Series(group).groupby(group).indices.items():
+            result[rows] = self.taken(slice(position, position + 1))._joint_log_probability(objects[rows])
+        return result
+
+    def _joint_log_probability(self, objects: sparse.csr_array) -> Array:
+        """For one group, whose tables depend on each other through the hyperparameters."""
+        membership, counts, table = self.membership()[0], self.counts.toarray(), self.layout.table
+        flat, weight = self._flat().taken(membership > 0), membership[membership > 0]
+        chance, _ = mixtures.updated(flat.base, flat.concentration[:, table], counts, self.layout.sum(counts)[:, table])
+        logs = np.log(chance.T.clip(1e-300))
         return np.concatenate(
             [logsumexp(objects[rows] @ logs, 1, weight) for rows in blocks(objects.shape[0], len(weight))]
         )

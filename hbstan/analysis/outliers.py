@@ -66,12 +66,12 @@ def _predict(rates: GroupRates, leave_out: bool, with_tails: bool) -> Array:
 
 
 def leave_one_out(
-    rates: GroupRates, refit: Callable[[int], GroupRates], max_refits: int, plug_in: bool, with_tails: bool
+    rates: GroupRates, refit: Callable[[int], tuple[GroupRates, bool]], max_refits: int, plug_in: bool, with_tails: bool
 ) -> pd.DataFrame:
     """Reweight the draws to leave out each group, and refit without those that sway the population most.
 
-    `refit(row)` gives that one group under hyperparameters learnt from the others. A `plug_in` estimate cannot
-    be reweighted, so its most surprising groups are refitted.
+    `refit(row)` gives that one group under hyperparameters learnt from the others, and whether that fit passed
+    its checks. A `plug_in` estimate cannot be reweighted, so its most surprising groups are refitted.
     """
     units, position = rates.merged()
     units = units.within(2e7)
@@ -79,7 +79,8 @@ def leave_one_out(
     reliable = result[:, 1] >= checks.TRUSTED_SHARE
     doubtful = np.argsort(result[:, 0]) if plug_in else np.argsort(result[:, 1])[: (~reliable).sum()]
     for unit in doubtful[:max_refits]:
-        result[unit], reliable[unit] = (_predict(refit(int(np.argmax(position == unit))), False, with_tails)[0], True)
+        refitted, reliable[unit] = refit(int(np.argmax(position == unit)))
+        result[unit] = _predict(refitted, False, with_tails)[0]
     table = count_columns(rates.successes, rates.trials, rates.labels)
     table["predicted"], table["elpd"] = result[position, 2], result[position, 0]
     if with_tails:

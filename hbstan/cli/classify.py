@@ -24,14 +24,14 @@ MODELS = {
 
 def classify(session: Session) -> int:
     args, many_labels = session.args, len(session.args.target) > 1
-    if many_labels and args.model != "neural":
-        raise OptionError("Several --target columns are many labels, which need --model neural.")
+    if (many_labels or args.hidden is not None) and args.model != "neural":
+        raise OptionError("--hidden, and several --target columns (many labels), need --model neural.")
     reader = session.reader([*args.target, args.weight, *(args.features or [])])
     roles = roles_of(**{"number" if many_labels else "category": args.target}) | roles_of(number=args.weight)
     features = [name for name in chosen_features(session, reader, list(roles)) if name not in roles]
     chunks = reader.chunks(roles | feature_roles(session, reader, features))
     model = getattr(hb, MODELS[args.model])(
-        **session.sampler_options(), **({"hidden": args.hidden} if args.model == "neural" else {})
+        **session.sampler_options(), **({} if args.hidden is None else {"hidden": args.hidden})
     )
     start = list(itertools.islice(chunks, 2))
     if len(start) > 1 and hasattr(model, "partial_fit"):  # counts stream, and leave-one-out needs no refits

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from hbstan.cli.parser import build_parser, for_the_shell
 from hbstan.errors import ConvergenceWarning, HbstanError
 
-_MODULES = {"classify": "classify", "predict": "predict"}
+_MODULES = {"classify": "classify", "predict": "saved", "report": "saved"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,16 +45,10 @@ def _run(args: argparse.Namespace, cleanup: ExitStack) -> int:
         for program in build_all():
             print(f"ready: {program}", flush=True)
         return 0
-    from hbstan.cli.session import FAILED_CHECKS, Session, note
+    from hbstan.cli.session import Session
 
     if args.command == "report":
-        from hbstan.models.loading import load
-
         args.output = args.output or f"{args.saved_model}.html"
-        Session(args, cleanup)
-        model = load(args.saved_model)
-        note(f"Wrote {model.report(args.output)}. {model.diagnostics().verdict()}")
-        return 0 if model.diagnostics().ok else FAILED_CHECKS
     module = importlib.import_module(f"hbstan.cli.{_MODULES.get(args.command, 'fit')}")
     return getattr(module, args.command)(Session(args, cleanup))
 

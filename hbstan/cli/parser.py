@@ -55,26 +55,29 @@ def _command(commands: Any, name: str, purpose: str, example: str) -> Any:
     )
 
 
-def _files(parser: Any, fits: bool = True) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", help="CSV, TSV, gzip, Excel or Parquet; - for standard input; or example:NAME"
-    )
+def _results(parser: Any, intervals: bool = True, fits: bool = True) -> None:
     group = parser.add_argument_group("results")
     group.add_argument("--output", "-o", metavar="PATH", help="write .csv, .tsv or .json; - is CSV on standard output")
     group.add_argument(
         "--format", choices=["table", "csv", "tsv", "json"], help="by default a table, or the output's extension"
     )
-    group.add_argument(
-        "--interval", type=float, default=0.95, metavar="P", help="the probability in each interval (0.95)"
-    )
     group.add_argument("--force", action="store_true", help="write results even if the fit failed its checks")
+    if intervals:
+        group.add_argument("--interval", type=float, default=0.95, metavar="P", help="each one's probability (0.95)")
     if fits:
         group.add_argument("--report", metavar="HTML", help="write a self-contained report")
         group.add_argument("--save", metavar="MODEL", help="save the fitted model")
         group.add_argument("--seed", type=int, metavar="N", help="make the run repeatable")
         group.add_argument("--draws", type=int, default=4000, metavar="N", help="posterior draws (4000)")
+
+
+def _file(parser: Any, table: bool = True) -> None:
+    formats = "CSV, TSV, gzip, Excel, Parquet or example:NAME" if table else "text, which may be gzipped"
+    parser.add_argument("file", metavar="FILE", help=f"{formats}; - for standard input")
     group = parser.add_argument_group("ambiguous files")
     group.add_argument("--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or Windows-1252")
+    if not table:
+        return
     group.add_argument("--sheet", metavar="NAME", help="of a workbook")
     group.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark")
     group.add_argument(
@@ -108,7 +111,8 @@ def _rates(commands: Any) -> None:
         "--outliers", type=float, nargs="?", const=0.05, metavar="FDR", help="flag unusual groups (0.05)"
     )
     _priors(parser, kinds=False)
-    _files(parser)
+    _results(parser)
+    _file(parser)
 
 
 def _counts(commands: Any) -> None:
@@ -120,7 +124,8 @@ def _counts(commands: Any) -> None:
     parser.add_argument("--count", **_COLUMN, help="for long form, unless each row is one observation")
     parser.add_argument("--means", action="store_true", help="give groups x levels of means, without intervals")
     _priors(parser, kinds=True)
-    _files(parser)
+    _results(parser)
+    _file(parser)
 
 
 def _objects(commands: Any) -> None:
@@ -138,7 +143,8 @@ def _objects(commands: Any) -> None:
     )
     parser.add_argument("--partition", action="store_true", help="list the kinds, or the discovered categories")
     _priors(parser, kinds=True)
-    _files(parser)
+    _results(parser)
+    _file(parser)
 
 
 def _classify(commands: Any) -> None:
@@ -150,11 +156,12 @@ def _classify(commands: Any) -> None:
     parser.add_argument("--ignore", **_COLUMNS, default=[], help="columns to leave out, such as identifiers")
     parser.add_argument("--categorical", **_COLUMNS, default=[], help="numbers that are labels")
     parser.add_argument("--weight", **_COLUMN, help="how many rows each stands for")
-    parser.add_argument("--hidden", type=int, default=16, metavar="N", help="hidden units of the neural model (16)")
+    parser.add_argument("--hidden", type=int, metavar="N", help="hidden units of the neural model (16)")
     parser.add_argument(
         "--folds", type=int, default=5, metavar="N", help="0 uses the model's own held-out estimate (5)"
     )
-    _files(parser)
+    _results(parser, intervals=False)
+    _file(parser)
 
 
 def _regress(commands: Any) -> None:
@@ -169,7 +176,8 @@ def _regress(commands: Any) -> None:
     parser.add_argument("--categorical", **_COLUMNS, default=[], help="numbers that are labels")
     parser.add_argument("--sign", nargs=1, default=[], metavar="COLUMN=+|-", help="the overall slope's known sign")
     parser.add_argument("--by", **_COLUMN, help="list this tier's lines instead of the population's")
-    _files(parser)
+    _results(parser)
+    _file(parser)
 
 
 def _ngram(commands: Any) -> None:
@@ -184,7 +192,8 @@ def _ngram(commands: Any) -> None:
     parser.add_argument("--min-count", type=int, default=1, metavar="N", help="rarer tokens are unknown")
     parser.add_argument("--discount", type=float, metavar="D", help="fix it; 0 is the hierarchical Dirichlet")
     parser.add_argument("--test", metavar="FILE", help="report the perplexity on this text")
-    _files(parser)
+    _results(parser)
+    _file(parser, table=False)
 
 
 def _predict(commands: Any) -> None:
@@ -202,7 +211,8 @@ def _predict(commands: Any) -> None:
         "--exemplar", metavar="FILE", help="objects of a new category, for which the rows are candidates"
     )
     parser.add_argument("--characters", action="store_true", help="a language model's tokens are characters")
-    _files(parser, fits=False)
+    _results(parser, fits=False)
+    _file(parser)
 
 
 def _report(commands: Any) -> None:

@@ -83,10 +83,8 @@ def _compiler_flags(source: Path) -> str:
 
 
 def _key(source: Path) -> str:
-    text = source.read_text(encoding="utf-8")
-    included = sorted(path for path in bundled("stan").glob("functions/*") if path.name in text)
-    parts = [text, *(path.read_text(encoding="utf-8") for path in included), _stanc_flags(source)]
-    parts.append(_compiler_flags(source))
+    files = [source, *sorted(bundled("stan").glob("functions/*"))]
+    parts = [*(path.read_text(encoding="utf-8") for path in files), _stanc_flags(source), _compiler_flags(source)]
     parts += [platform.system(), platform.machine(), os.environ.get("CMDSTAN", "")]
     if _is_native(source):
         parts.append(_processor())

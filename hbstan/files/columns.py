@@ -28,7 +28,8 @@ class Column:
         self.role, self.numbers, self.note, self.noted = role, read_numbers, note, False
         self.case = "merge" if role == "outcome" else case
         labels = [label for label in known if isinstance(label, str)]
-        self.spellings, self.accepted = dict(zip(_spelling_keys(pd.Index(labels, dtype=str)), labels)), set(labels)
+        self.spellings = dict(zip(_spelling_keys(pd.Index(labels, dtype=str)), labels))
+        self.accepted = set(labels)
 
     def read(self, cells: pd.Series) -> Any:
         kind = cells.cat.categories.dtype if isinstance(cells.dtype, pd.CategoricalDtype) else cells.dtype

@@ -55,7 +55,8 @@ def _excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Sheet:
             f"Choose a sheet that holds the table with --sheet: {', '.join(map(repr, best or book.sheet_names))}."
         )
     start, head = headers[best[0]][0], heads[best[0]]
-    names, body = column_names(head[start]), [list(map(_cell_text, row)) for row in tables[best[0]][start + 1 :]]
+    names = column_names(head[start])
+    body = [list(map(_cell_text, row)) for row in tables[best[0]][start + 1 :]]
     frame = pd.DataFrame(body, pd.RangeIndex(start + 2, start + 2 + len(body), name="line"), names, dtype=str)
     return Sheet(names, lambda _: iter([frame]), head=head[start + 1 :])
 

@@ -45,7 +45,11 @@ class NumberReader:
     def __init__(
         self, chosen: str | None, evident: str | None, delimiter: str | None, whole: bool, units: bool
     ) -> None:
-        self.mark, self.evident, self.delimiter, self.whole, self.units = (chosen, evident, delimiter, whole, units)
+        self.mark = chosen
+        self.evident = evident
+        self.delimiter = delimiter
+        self.whole = whole
+        self.units = units
 
     def __call__(self, cells: pd.Series, codes: Array, texts: pd.Index) -> Array:
         """`texts[codes]` are the cells, and a code of -1 is missing."""

@@ -37,7 +37,9 @@ class _Chains:
     def __init__(self, objects: sparse.csr_array, prior: Hyperprior, concentration: float, settings: Settings) -> None:
         layout, size = prior.layout, objects.shape[0]
         self.prior, self.layout = prior.repeated(settings.chains), layout
-        self.concentration, self.rng, self.chains = concentration, settings.rng(), np.arange(settings.chains)
+        self.concentration = concentration
+        self.rng = settings.rng()
+        self.chains = np.arange(settings.chains)
         # Each object's levels, then its features: the columns of `counts` that it adds to.
         levels = np.split(objects.indices, objects.indptr[1:-1])
         self.columns = [np.append(each, layout.levels + layout.table[each]) for each in levels]
@@ -50,7 +52,8 @@ class _Chains:
             log_base[:] = layout.log_normalised(np.log(objects.sum(axis=0) + 1))
         if prior.fixed_concentration is None:  # from a high one, structure is slow to form
             log_concentration[:] = max(0, prior.log_minimum)
-        self.values, self.log_likelihood = (Hyperparameters(log_base, log_concentration), np.zeros(settings.chains))
+        self.values = Hyperparameters(log_base, log_concentration)
+        self.log_likelihood = np.zeros(settings.chains)
 
     def sweep(self, count: int) -> None:
         concentration = self.values.concentration.clip(max=1e100)

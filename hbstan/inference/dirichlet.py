@@ -9,7 +9,8 @@ from scipy import sparse
 
 from hbstan.archive import saved
 from hbstan.arrays import Array
-from hbstan.inference.hyperprior import Hyperprior
+from hbstan.errors import DataError
+from hbstan.inference.hyperprior import Hyperprior, Layout
 from hbstan.inference.likelihood import Statistics
 from hbstan.inference.rising import Nodes
 from hbstan.inference.whitening import WELL_DETERMINED, Mode, Whitening, find_mode, whiten
@@ -19,6 +20,7 @@ from hbstan.posterior.draws import Run, thinned, unsampled
 
 # "auto" takes the mode when a gradient would need more nodes and levels than this.
 MOST_TERMS_FOR_NUTS = 12_000
+MOST_BASE_DRAWS = 200_000_000
 _POINT_NOTE = "The base and the concentration are point estimates, so intervals leave out their uncertainty."
 
 
@@ -62,9 +64,10 @@ def fit_hyperparameters(
         return fixed, unsampled("exact", "The prior is fixed, so the posterior is exact.")
     if (layout.sizes == 1).any():
         return _fit_varying_tables(counts, prior, method, settings, names)
+    if method == "nuts":
+        check_draws_of(layout, settings)
     if counts.count_nonzero() == 0 and prior.conjugate is None:
-        run = unsampled("prior", "No counts were used: these are draws from the prior.")
-        return Hyperparameters(*prior.draws(settings.total, settings.rng())), run
+        return Hyperparameters(*prior.draws(settings.total, settings.rng())), from_the_prior()
     statistics = Statistics.of(counts, layout)
     if method == "empirical_bayes":
         return _maximise_likelihood(statistics, prior)
@@ -73,6 +76,18 @@ def fit_hyperparameters(
         at_mode = Hyperparameters(mode.log_base[None], prior.log_concentration(mode.free, mode.log_base)[None])
         return at_mode, unsampled("mode", _POINT_NOTE, 'The table is large; method="nuts" samples them instead.')
     return _sample(statistics, prior, mode, settings, names)
+
+
+def from_the_prior() -> Run:
+    return unsampled("prior", "No counts were used: these are draws from the prior.")
+
+
+def check_draws_of(layout: Layout, settings: sampling.Settings) -> None:
+    if layout.levels * settings.total > MOST_BASE_DRAWS:
+        raise DataError(
+            f"{settings.total:,} draws of {layout.levels:,} levels is past the limit of {MOST_BASE_DRAWS:,} numbers. "
+            'Use a smaller n_draws, or method="empirical_bayes".'
+        )
 
 
 def _fit_varying_tables(
@@ -87,7 +102,8 @@ def _fit_varying_tables(
         kept_prior = prior.taken(np.flatnonzero(varies))
         fitted, run = fit_hyperparameters(counts[:, levels], kept_prior, method, settings, kept_names)
     whole = Hyperparameters(np.zeros((len(fitted), len(levels))), np.full((len(fitted), len(varies)), np.inf))
-    whole.log_base[:, levels], whole.log_concentration[:, varies] = fitted.log_base, fitted.log_concentration
+    whole.log_base[:, levels] = fitted.log_base
+    whole.log_concentration[:, varies] = fitted.log_concentration
     return whole, run
 
 

@@ -1,8 +1,5 @@
 """Update the hyperparameters of several sets of groups, for the samplers that Stan cannot run."""
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 from scipy import sparse
 
@@ -56,10 +53,6 @@ class Pools:
         return Statistics(layout, total, groups, nodes), histogram
 
 
-def repeater(prior: Hyperprior) -> Callable[[int], Hyperprior]:
-    return functools.cache(prior.repeated)
-
-
 def exact_log_likelihood(statistics: Statistics, histogram: Nodes, log_base: Array, log_concentration: Array) -> Array:
     layout = statistics.layout
     shapes = np.exp(log_shapes(layout, log_base, log_concentration).clip(-600, 600))
@@ -85,10 +78,8 @@ def redraw(
             proposed = exact_log_likelihood(statistics, histogram, log_base, proposal)
             proposed_density = proposed + prior.log_density(log_base, proposal)
             accept = proposed_density > density - rng.standard_exponential(len(step))
-            log_concentration, likelihood = (
-                np.where(accept, proposal, log_concentration),
-                np.where(accept, proposed, likelihood),
-            )
+            log_concentration = np.where(accept, proposal, log_concentration)
+            likelihood = np.where(accept, proposed, likelihood)
             density = np.where(accept, proposed_density, density)
     sets = len(state)
     updated = Hyperparameters(log_base.reshape(sets, -1), log_concentration.reshape(sets, -1))

@@ -158,10 +158,15 @@ class Hyperprior:
             standard = rng.standard_t(self.logit_t.df, (size, layout.tables))
             logits[:, layout.starts] = self.logit_t.location + self.logit_t.scale * standard
         log_base = layout.log_normalised(logits).clip(-300)
+        return log_base, self.concentration_draws(log_base, rng)
+
+    def concentration_draws(self, log_base: Array, rng: np.random.Generator) -> Array:
+        """A draw of the log concentration for each draw of the log base."""
+        size = len(log_base), self.layout.tables
         if self.concentration is None:
-            return log_base, self.log_concentration(np.zeros((size, layout.tables)), log_base)
-        drawn = self.concentration.log_draws((size, layout.tables), rng).clip(-150, 150)
-        return log_base, self.log_concentration(-2 * drawn, log_base) if self.on_spread else drawn
+            return self.log_concentration(np.zeros(size), log_base)
+        drawn = self.concentration.log_draws(size, rng).clip(-150, 150)
+        return self.log_concentration(-2 * drawn, log_base) if self.on_spread else drawn
 
     def stan_data(self) -> dict[str, Any]:
         family, parameters = self.concentration.stan() if self.concentration else (0, [0.0, 0.0])

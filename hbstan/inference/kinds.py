@@ -1,5 +1,6 @@
 """Sample a partition of the groups into kinds, each with hyperparameters of its own."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,8 +9,8 @@ from scipy import sparse
 
 from hbstan.archive import saved
 from hbstan.arrays import Array, choose, evenly, log_gamma_draws
-from hbstan.inference.dirichlet import Hyperparameters, fit_hyperparameters
-from hbstan.inference.gibbs import Pools, redraw, repeater
+from hbstan.inference.dirichlet import Hyperparameters, check_draws_of, fit_hyperparameters
+from hbstan.inference.gibbs import Pools, redraw
 from hbstan.inference.hyperprior import Hyperprior
 from hbstan.inference.likelihood import GroupLikelihood
 from hbstan.inference.split_merge import PartitionPrior, SplitMerge
@@ -50,6 +51,7 @@ def fit_known_kinds(
 def learn_kinds(
     counts: sparse.csr_array, prior: Hyperprior, partition: PartitionPrior, settings: Settings, groups: Sequence[str]
 ) -> tuple[Kinds, Run]:
+    check_draws_of(prior.layout, settings)
     chains = _Chains(counts, prior, partition, settings)
     names, learnt = ["number of kinds"], "concentration" if prior.fixed_concentration is None else "base"
     names += [f"{what} of {groups[row]}'s kind" for what in ("size", learnt) for row in chains.watched]
@@ -77,7 +79,7 @@ class _Chains:
     ) -> None:
         self.prior, self.partition, self.rng = prior, partition, settings.rng()
         self.pools, self.likelihood = Pools(counts, prior.layout), GroupLikelihood(counts, prior.layout)
-        self.priors = repeater(prior)
+        self.priors = functools.cache(prior.repeated)
         self.mover = SplitMerge(self.pools, self.likelihood, self.priors, partition, self.rng)
         self.groups = counts.shape[0]
         self.watched = evenly(self.groups, _WATCHED_GROUPS)
@@ -101,10 +103,8 @@ class _Chains:
         member = (np.cumsum(occupied) - 1).reshape(occupied.shape)[self.rows, self.assignment]
         prior = self.priors(int(occupied.sum()))
         updated, log_likelihood = redraw(self.pools, member, prior, self.values.taken(occupied), self.rng)
-        self.values.log_base[occupied], self.values.log_concentration[occupied] = (
-            updated.log_base,
-            updated.log_concentration,
-        )
+        self.values.log_base[occupied] = updated.log_base
+        self.values.log_concentration[occupied] = updated.log_concentration
         self.log_likelihood = np.bincount(np.nonzero(occupied)[0], log_likelihood)
 
     def record(self) -> dict[str, Array]:

@@ -110,7 +110,9 @@ def pooled_nodes(owner: Array, count: Array) -> Nodes:
     whole = np.floor(count)
     if (whole != count).any():
         fraction = count - whole
-        owner, count, repeats = (np.tile(owner, 2), np.append(whole, whole + 1), np.append(1 - fraction, fraction))
+        owner = np.tile(owner, 2)
+        count = np.append(whole, whole + 1)
+        repeats = np.append(1 - fraction, fraction)
     keep = (count >= 2) & (repeats > 0)
     owner, count, repeats = owner[keep], count[keep], repeats[keep]
     if not len(count):

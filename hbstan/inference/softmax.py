@@ -58,7 +58,8 @@ class _Reduction:
             centred = (design[block] - self.centre for block in rows)
             values, axes = np.linalg.eigh(sum((part.T @ part).astype(float) for part in centred))
         self.axes = axes[:, values > 1e-12 * values.max(initial=0) + 1e-20]
-        self.x, turn = np.ones((len(design), 1 + self.axes.shape[1]), design.dtype), self.axes.astype(design.dtype)
+        self.x = np.ones((len(design), 1 + self.axes.shape[1]), design.dtype)
+        turn = self.axes.astype(design.dtype)
         for block in rows:
             self.x[block, 1:] = (design[block] - self.centre) @ turn
 

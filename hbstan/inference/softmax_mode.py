@@ -72,7 +72,8 @@ def _minimise(loss: Callable[[Array], tuple[float, Array]], size: int, steps: in
         else:  # rounding hides any further gain
             return z, True
         if move @ (next_gradient - gradient) > 0:
-            moves, changes = np.vstack([moves[-9:], move]), np.vstack([changes[-9:], next_gradient - gradient])
+            moves = np.vstack([moves[-9:], move])
+            changes = np.vstack([changes[-9:], next_gradient - gradient])
         z, value, gradient = z + move, next_value, next_gradient
     return z, False
 
@@ -108,7 +109,8 @@ def _scale_posteriors(
         for values in (coef**2, determined, determined**2)
     )
     evidence = -np.outer(count, _LOG_SCALES) - np.outer(squares, np.exp(-2 * _LOG_SCALES)) / 2
-    mean, sd = _LOG_SCALES[(evidence + prior.log_density(_LOG_SCALES)).argmax(axis=1)], (1 + 2 * certainty) ** -0.5
+    mean = _LOG_SCALES[(evidence + prior.log_density(_LOG_SCALES)).argmax(axis=1)]
+    sd = (1 + 2 * certainty) ** -0.5
     return mean, sd
 
 

@@ -35,7 +35,8 @@ class Whitening:
         self.effect_information = values.T.ravel().clip(0)
         self.effect_scale = np.tile(problem.scale_of[problem.dense :], contrasts)
         self.turn = self._by_level(self.level_axes, levels)
-        self.effect_mode, self.effect_slope = effects @ self.turn, self.turn.T @ (curvature.slope @ self.axes)
+        self.effect_mode = effects @ self.turn
+        self.effect_slope = self.turn.T @ (curvature.slope @ self.axes)
         self.effect_precision = self.effect_information + np.exp(-2 * log_scale[self.effect_scale])
         self.loose, self.looseness = self._loose_directions()
 

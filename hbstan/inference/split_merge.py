@@ -70,11 +70,9 @@ class _Proposal:
 
     def log_prior_ratio(self, values: Hyperparameters) -> float:
         """The log of the prior density over the proposal's."""
-        layout, log_base, log_concentration = (
-            self.prior.layout,
-            values.log_base.ravel(),
-            values.log_concentration.ravel(),
-        )
+        layout = self.prior.layout
+        log_base = values.log_base.ravel()
+        log_concentration = values.log_concentration.ravel()
         ratio = self.prior.log_density(log_base, log_concentration).sum()
         if self.prior.fixed_base is None:
             unscaled = layout.log_normalised(log_base - self.log_base + np.log(self.shape))
@@ -133,7 +131,8 @@ class SplitMerge:
             vacant = np.setdiff1d(np.arange(len(kinds)), occupied)[:1]
             targets, values = (np.append(slots[0], vacant), two) if splitting else (slots[:1], one)
             assignment[members] = targets[side * splitting]
-            kinds.log_base[targets], kinds.log_concentration[targets] = (values.log_base, values.log_concentration)
+            kinds.log_base[targets] = values.log_base
+            kinds.log_concentration[targets] = values.log_concentration
 
     def _log_likelihood(self, values: Hyperparameters) -> Array:
         return self.likelihood(values.log_base, values.log_concentration)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit, log_expit, logit
 
 from hbstan.archive import saved
-from hbstan.arrays import Array, distinct, evenly
-from hbstan.inference.dirichlet import node_data
+from hbstan.arrays import Array, distinct, evenly, log_gamma_draws
+from hbstan.inference.dirichlet import from_the_prior, node_data
 from hbstan.inference.hyperprior import Hyperprior
 from hbstan.inference.rising import log_beta_binomial, pooled_nodes
 from hbstan.posterior import sampling
@@ -63,6 +63,8 @@ def fit_structured(
     names: Sequence[str],
 ) -> tuple[RateDraws, Run]:
     """`names` label the logits, the coefficients and the concentrations, in that order."""
+    if not trials.any():
+        return _prior_draws(structure, prior, scale, settings), from_the_prior()
     data = stan_data(successes, trials, structure, prior, scale)
     watched = np.ones(len(names), dtype=bool)
     watched[0] = prior.fixed_base is None
@@ -81,6 +83,24 @@ def fit_structured(
     start = sampling.near_origin(data["P"] + data["N"])
     output, run = sampling.sample("structured_rates", data, start, monitor, settings, attempts)
     return drawn(output), run
+
+
+def child_logits(logits: Array, log_concentration: Array, rng: np.random.Generator) -> Array:
+    """The logits of rates drawn from Betas about these."""
+    concentration = np.exp(log_concentration).clip(max=1e14)
+    yes, no = (log_gamma_draws(concentration * expit(side), rng) for side in (logits, -logits))
+    return (yes - no).clip(-600, 600)
+
+
+def _prior_draws(structure: Structure, prior: Hyperprior, scale: float, settings: sampling.Settings) -> RateDraws:
+    rng = settings.rng()
+    log_base, innermost = prior.draws(settings.total, rng)
+    outer = [prior.concentration_draws(log_base, rng) for _ in structure.tier_parents]
+    logits = log_base[:, :1] - log_base[:, 1:]
+    for parents, log_concentration in zip(structure.tier_parents, outer):
+        logits = np.hstack([logits, child_logits(logits[:, parents], log_concentration, rng)])
+    coef = rng.normal(0, scale, (settings.total, structure.design.shape[1]))
+    return RateDraws(logits, coef, np.hstack([*outer, innermost]))
 
 
 def stan_data(successes: Array, trials: Array, structure: Structure, prior: Hyperprior, scale: float) -> dict[str, Any]:
@@ -124,7 +144,8 @@ def _map(pilot: _Pilot, prior: Hyperprior) -> tuple[Array, Array]:
         base, base_sd = logit(prior.fixed_base[0]), 0
     free, free_sd = pilot.log_precision, pilot.log_precision_sd
     if prior.fixed_concentration is not None:
-        free, free_sd = np.full(len(free), np.log(prior.fixed_concentration[0].clip(max=1e18))), 0 * free_sd
+        free = np.full(len(free), np.log(prior.fixed_concentration[0].clip(max=1e18)))
+        free_sd = 0 * free_sd
     elif not prior.on_spread:
         free = free - log_expit(base) - log_expit(-base)
     covariates = slice(1, 1 + len(pilot.coef))
@@ -186,7 +207,8 @@ def _smooth(
         trust = 1 - 1 / (1 + variance[tier] * information[rows])
         step = trust * (estimate[rows] - logits[parents])
         logits[rows] = logits[parents] + step
-        variance[tier], informed[tier] = (step @ step + variance[tier]) / (trust.sum() + 0.5), trust @ trust
+        variance[tier] = (step @ step + variance[tier]) / (trust.sum() + 0.5)
+        informed[tier] = trust @ trust
     variance.clip(1e-6, 25, out=variance)
     return logits, informed
 

@@ -95,7 +95,7 @@ class Model:
 
     def _findings(self) -> dict[str, pd.DataFrame]:
         """Tables for the report, by title."""
-        raise NotImplementedError
+        return {"Summary": self.summary(), "Population": self.population()}
 
     def _checks(self) -> dict[str, pd.DataFrame]:
         """Predictive checks for the report, by title."""

@@ -40,11 +40,9 @@ class CategoricalEstimator(CountModel, Estimator):
         """The data as a frame or as chunks, noting its columns if this is the first fit."""
         if is_dask(X):
             series = {name: value for name, value in (("(y)", y), ("(weight)", sample_weight)) if is_dask(value)}
-            X, y, sample_weight = (
-                X.assign(**series),
-                "(y)" if is_dask(y) else y,
-                "(weight)" if is_dask(sample_weight) else sample_weight,
-            )
+            X = X.assign(**series)
+            y = "(y)" if is_dask(y) else y
+            sample_weight = "(weight)" if is_dask(sample_weight) else sample_weight
         if is_chunked(X) and any(value is not None and not isinstance(value, str) for value in (y, sample_weight)):
             raise OptionError("With data in chunks or partitions, y and sample_weight must name columns.")
         X, example = with_example(X if is_chunked(X) else feature_frame(X))

@@ -95,9 +95,12 @@ class Classifier(ClassifierMixin, Estimator):
         """
 
         def decided(part: Any) -> pd.DataFrame:
-            return decide(np.exp(self._predicted(part, class_prior, plug_in)), costs, all_actions=all_actions)
+            return self._decided(np.exp(self._predicted(part, class_prior, plug_in)), costs, all_actions)
 
         return self._apply(X, decided, as_array=False)
+
+    def _decided(self, probabilities: pd.DataFrame, costs: Any, all_actions: bool) -> pd.DataFrame:
+        return decide(probabilities, costs, all_actions=all_actions)
 
     def save(self, path: PathLike, *, include_data: bool = False) -> None:
         """Write the fitted model to one file. The training rows go in it only with `include_data`."""

@@ -135,7 +135,7 @@ class DirichletMultinomial(GroupedCounts):
 
         An unknown label is an error unless `allow_new`, which gives it the population's distribution.
         """
-        wanted = self._groups() if groups is None else labels.as_labels(frames.to_pandas(groups), self._groups())
+        wanted = self._groups() if groups is None else labels.as_labels(groups, self._groups())
         rows, position = np.unique(labels.find_groups(self._groups(), wanted, allow_new), return_inverse=True)
         means = self._distributions()[0].taken(rows).thinned(1e7 / len(self._groups())).means()
         if (rows < 0).any():
@@ -143,16 +143,16 @@ class DirichletMultinomial(GroupedCounts):
         return pd.DataFrame(means[position], wanted, self._levels()[0], copy=False)
 
     @result
-    def predict_new(self, counts: Any = None, *, kind: Any = None) -> pd.DataFrame:
-        """The distribution of a new group, or of each new group given a row of its first `counts`."""
-        matrix, index = (self._empty(), pd.Index(["new"], name="group")) if counts is None else self._bags(counts)
+    def predict_new(self, data: Any = None, *, kind: Any = None) -> pd.DataFrame:
+        """The distribution of a new group, or of each new group given a row of its first counts."""
+        matrix, index = (self._empty(), pd.Index(["new"], name="group")) if data is None else self._bags(data)
         new = self._new_groups(matrix, kind).thinned(1e8 / (matrix.nnz + len(index)))
         return pd.DataFrame(new.means(), index, self._levels()[0])
 
     @result
-    def log_probability(self, counts: Any, *, group: Any = None, kind: Any = None) -> pd.Series:
+    def log_probability(self, data: Any, *, group: Any = None, kind: Any = None) -> pd.Series:
         """The log probability of each bag of counts, in any order, from a new group or from `group`."""
-        matrix, index = self._bags(counts)
+        matrix, index = self._bags(data)
         orderings = self._distributions()[0].new(matrix).log_orderings()
         return pd.Series(self._log_probability(matrix, group, kind) + orderings, index, name="log_probability")
 
@@ -173,12 +173,16 @@ class DirichletMultinomial(GroupedCounts):
         return source.thinned(1e8 / (matrix.nnz + bags)).log_probability(matrix)
 
     @result
-    def draws(self, group: Any) -> pd.DataFrame:
-        """Posterior draws of one group's distribution, as draws x levels; the same on every call."""
-        chosen, wanted = self._distributions([group])
+    def draws(self, groups: Any = None) -> pd.DataFrame:
+        """Posterior draws of the groups' distributions, as draws x (group, level); the same on every call."""
+        chosen, wanted = self._distributions(groups)
+        columns = self._cells(wanted)
+        self._check_draws_fit(len(columns))
         draws = np.arange(self._settings().total) % len(chosen.values)
-        drawn = chosen.draw(label_rng(self.seed_, label_texts(wanted)[0]), draws)
-        return pd.DataFrame(drawn, columns=self._levels()[0]).rename_axis("draw")
+        drawn = np.empty((len(draws), len(wanted), chosen.layout.levels))
+        for row, text in enumerate(label_texts(wanted)):
+            drawn[:, row] = chosen.taken(slice(row, row + 1)).draw(label_rng(self.seed_, text), draws)
+        return pd.DataFrame(drawn.reshape(len(draws), -1), columns=columns, copy=False).rename_axis("draw")
 
     @result
     def sample(self, n: int = 1, *, trials: int, group: Any = None, random_state: Any = None) -> pd.DataFrame:

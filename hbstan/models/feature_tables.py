@@ -79,7 +79,7 @@ class FeatureTables(CategoricalEstimator):
     @result
     def table(self, feature: Any) -> pd.DataFrame:
         """The probability of each of a feature's levels, with a row per class."""
-        position = labels.locate(pd.Index(self.features_), pd.Index([feature]), "feature")[0]
+        position = labels.position_of(self.features_, feature, "feature")
         return pd.DataFrame(self.tables_[position], self.class_tally_.groups, self._levels()[position])
 
     def _variables(self) -> dict[str, Variable]:

@@ -18,13 +18,12 @@ from hbstan.models.base import Plots, result
 from hbstan.models.counts import CountModel, hyperparameter_variables, parameter_names
 from hbstan.posterior.draws import Variable, medians
 from hbstan.reports import plots
-from hbstan.tables import counts, frames, labels
+from hbstan.tables import counts, labels
 from hbstan.tables.labels import label_texts
 from hbstan.tables.tally import Tally, add
 
 MOST_GROUPS_FOR_KINDS = 50_000
 MOST_CELLS = 5_000_000
-MOST_BASE_DRAWS = 200_000_000
 
 
 class GroupedCounts(CountModel):
@@ -58,8 +57,6 @@ class GroupedCounts(CountModel):
         settings, matrix = self._start(), counts.side_by_side(tallies)
         self.tallies_, self.known_kinds_ = tallies, known_kinds
         prior = self._hyperprior(self._levels())
-        if matrix.shape[1] * settings.total > MOST_BASE_DRAWS and self.method == "nuts" and not prior.is_fixed:
-            raise DataError(f'{matrix.shape[1]:,} levels are too many to sample. Use method="empirical_bayes".')
         if self._past() and (self._learns_kinds() or known_kinds is not None):
             raise OptionError("A fitted model can be the prior only when there is one kind.")
         if self._learns_kinds():
@@ -68,7 +65,8 @@ class GroupedCounts(CountModel):
             self.partition_ = partitions.representative(self.kinds_.assignment)
             return
         matrix = sparse.vstack([matrix, *(self._aligned(past.tallies_) for past in self._past())], format="csr")
-        kind, names = (np.zeros(matrix.shape[0], dtype=np.intp), parameter_names(self._features(), self._levels()))
+        kind = np.zeros(matrix.shape[0], dtype=np.intp)
+        names = parameter_names(self._features(), self._levels())
         if known_kinds is not None:
             kind, known = counts.kind_codes(known_kinds)
             parts = names[: prior.layout.levels], names[prior.layout.levels :]
@@ -96,13 +94,15 @@ class GroupedCounts(CountModel):
     def _aligned(self, tallies: list[Tally]) -> sparse.csr_array:
         """Other counts, over this model's levels."""
         parts = zip(tallies, self._features(), self._levels(), strict=True)
-        return counts.side_by_side([counts.declared(tally, name or "the table", known) for tally, name, known in parts])
+        return counts.side_by_side(
+            [counts.declared(tally, "the table" if name is None else name, known) for tally, name, known in parts]
+        )
 
     def _distributions(self, groups: Any = None) -> tuple[Distributions, pd.Index]:
         every = Distributions.of(Layout.of(self._levels()), counts.side_by_side(self.tallies_), self.kinds_)
         if groups is None:
             return every, self._groups()
-        wanted = labels.as_labels(frames.to_pandas(groups), self._groups())
+        wanted = labels.as_labels(groups, self._groups())
         return every.taken(labels.locate(self._groups(), wanted, "group")), wanted
 
     def _new_groups(self, matrix: sparse.csr_array, kind: Any) -> Distributions:
@@ -121,8 +121,11 @@ class GroupedCounts(CountModel):
                 f"{len(wanted):,} groups x {len(levels):,} levels is past the limit of {MOST_CELLS:,} rows. "
                 "Name some groups, or use predict_proba() for the means alone."
             )
-        index = labels.crossed(wanted, levels.rename(levels.name or "level"))
-        return chosen.table(table).summary(interval).set_axis(index)
+        return chosen.table(table).summary(interval).set_axis(self._cells(wanted, table))
+
+    def _cells(self, groups: pd.Index, table: int = 0) -> pd.MultiIndex:
+        levels = self._levels()[table]
+        return labels.crossed(groups, levels.rename("level" if levels.name is None else levels.name))
 
     def _profiles(self) -> Hyperparameters:
         """(draws, kinds, ...) for the known kinds, or for the representative ones."""
@@ -155,9 +158,9 @@ class GroupedCounts(CountModel):
         return pd.Series(self._kind_labels()[self.partition_], self._groups(), name="kind")
 
     @result
-    def partitions(self, most: int = 10) -> pd.DataFrame:
-        """The most probable partitions, indexed by their probability. Useful for a few groups only."""
-        return partitions.most_probable(self.kinds_.assignment, self._groups(), check_whole("most", most))
+    def partitions(self, n: int = 10) -> pd.DataFrame:
+        """The `n` most probable partitions, indexed by their probability. Useful for a few groups only."""
+        return partitions.most_probable(self.kinds_.assignment, self._groups(), check_whole("n", n))
 
     @result
     def check(self) -> pd.DataFrame:

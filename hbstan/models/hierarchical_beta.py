@@ -22,7 +22,7 @@ from hbstan.models.rate_groups import RateGroups
 from hbstan.posterior.draws import Run, Variable, means, tails
 from hbstan.reports import plots
 from hbstan.tables import frames
-from hbstan.tables.labels import as_labels, label_texts, locate
+from hbstan.tables.labels import label_texts, positions_of
 from hbstan.tables.rates import RateColumns, count_rates, paired_counts
 from hbstan.tables.tally import add
 
@@ -171,7 +171,7 @@ class HierarchicalBeta(RateAnalysis):
         return fit_structured(successes, trials, groups.structure, prior, scale, self._settings(), names)
 
     def _terms(self) -> list[str]:
-        return self.groups_.features.terms(list(self.groups_.features.levels))
+        return self.groups_.features.terms()
 
     def _summarised(self, groups: Any = None, allow_new: bool = False) -> GroupRates:
         """With the same draws for one group as for all, so that `predict` agrees with `summary`."""
@@ -188,7 +188,7 @@ class HierarchicalBeta(RateAnalysis):
         """
         if by is not None and by != self.groups_.columns.group[-1]:
             table = self._tier_summary(by, interval)
-            return table if groups is None else table.iloc[locate(table.index, as_labels(groups, table.index), by)]
+            return table if groups is None else table.iloc[positions_of(table.index, groups)]
         rates = self._summarised(groups, allow_new)
         table = count_columns(rates.successes, rates.trials, rates.labels)
         table[["mean", "sd", "lower", "upper", "pooling"]] = rates.summary(interval).to_numpy()
@@ -235,7 +235,8 @@ class HierarchicalBeta(RateAnalysis):
         future = frames.counts(pd.Series(np.ravel(trials), name="trials")).astype(np.int64)
         if len(future) not in (1, len(rates)):
             raise DataError(f"trials needs one number or {len(rates)}, not {len(future)}.")
-        future, size = (np.broadcast_to(future, len(rates)), int(np.clip(2e7 / max(len(rates), 1), 500, 20_000)))
+        future = np.broadcast_to(future, len(rates))
+        size = int(np.clip(2e7 / max(len(rates), 1), 500, 20_000))
         rates, parts = rates.at(np.resize(evenly(rates.n_draws, size), size)), []
         for block in blocks(len(rates), size):
             drawn = rng.binomial(future[block], expit(rates.taken(block).logit_draws(rng)))

@@ -71,7 +71,8 @@ class LogitClassifier(Classifier):
         weight = np.bincount(position, weight)
         used = self._used_classes(counts, target)
         features, self.weight_ = features.iloc[first[weight > 0]], float(weight.sum())
-        self.classes_, self.class_prior_ = classes[used].to_numpy(), counts.sum(axis=0)[used] / weight.sum()
+        self.classes_ = classes[used].to_numpy()
+        self.class_prior_ = counts.sum(axis=0)[used] / weight.sum()
         forced = [*frames.names_of(self.categorical), *categorical]
         labels.locate(pd.Index(self.features_), pd.Index(forced), "feature")
         try:

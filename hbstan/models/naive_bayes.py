@@ -120,7 +120,8 @@ class NaiveBayes(Classifier, FeatureTables):
             self.temperature_ = check_between('temperature, unless it is "learn",', self.temperature)
         unit = min(1.0, distributions.counts.data.min(initial=1))
         without = self._by_feature(distributions.thinned(1e7 / len(distributions)).means(unit))
-        own_tables, tables = (_log_tables(without), _log_tables(self._by_feature(distributions.estimates("posterior"))))
+        own_tables = _log_tables(without)
+        tables = _log_tables(self._by_feature(distributions.estimates("posterior")))
         most = int(np.clip(3e7 / (self.n_features_in_ * len(self.classes_)), 5000, _HELD_OUT_ROWS))
         share = 1.0 if isinstance(data, pd.DataFrame) else most / self.class_count_.sum()
 
@@ -202,7 +203,7 @@ class NaiveBayes(Classifier, FeatureTables):
         rng = np.random.default_rng(seed_of(random_state))
         classes = rng.choice(len(self.classes_), check_whole("n", n), p=self.class_prior_)
         if label is not None:
-            classes[:] = labels.locate(self._classes(), pd.Index([label]), "class")[0]
+            classes[:] = labels.position_of(self._classes(), label, "class")
         return self._rows_from(classes, rng).set_axis(self._classes()[classes])
 
     @result

@@ -1,7 +1,6 @@
 """Linear regression with intercepts and slopes that vary over nested groups."""
 
 import itertools
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,8 +17,9 @@ from hbstan.posterior.draws import Variable, means
 from hbstan.posterior.sampling import label_rng
 from hbstan.reports import plots
 from hbstan.tables import frames, labels
-from hbstan.tables.features import Features, holds_numbers
+from hbstan.tables.features import holds_numbers
 from hbstan.tables.labels import label_texts
+from hbstan.tables.linear import LinearDesign
 
 DEFAULT_SCALE = priors.HalfStudentT(3, 1)
 MOST_PRODUCTS = 2_000_000
@@ -54,8 +54,7 @@ class NestedRegression(Model):
     sign: Any
     unit: float | None
     columns_: dict[str, Any]
-    encoding_: Features
-    response_: Features
+    design_: LinearDesign
     groups_: pd.Index
     hierarchy_: Hierarchy
     draws_: NestedDraws
@@ -96,17 +95,13 @@ class NestedRegression(Model):
         varying = numeric if varying is None else frames.names_of(varying)
         labels.locate(pd.Index(numeric), pd.Index(varying), "numeric feature")
         self.columns_ = {"response": response, "group": group, "varying": varying}
-        self.encoding_ = Features.of(table[[*varying, *table.columns.drop(varying)]])
-        outcome = pd.DataFrame({response: frames.numbers(frames.column(frame, response))})
-        self.response_ = Features.of(outcome)
-        for encoding in (self.response_, self.encoding_):
-            for name in np.array(encoding.numeric, dtype=object)[np.isinf(encoding.spread)]:
-                raise DataError(f"Column {name!r} is constant, so it cannot be part of a regression.")
-        if self.unit is not None:
-            self.response_ = replace(self.response_, spread=np.array([check_between("unit", self.unit)]))
-        self._reduce(frame, np.column_stack([self._design(frame), self.response_.design(outcome, [])]))
+        unit = None if self.unit is None else check_between("unit", self.unit)
+        outcome = frames.column(frame, response)
+        self.design_ = LinearDesign.of(table[[*varying, *table.columns.drop(varying)]], outcome, unit)
+        standard = self.design_.response.design(outcome.to_frame())
+        self._reduce(frame, np.column_stack([self.design_.matrix(frame), standard]))
         prior = priors.check_scale_prior("scale", self.scale or DEFAULT_SCALE)
-        names = [f"scale[{tier}, {term}]" for tier in group for term in self._terms()[: 1 + len(varying)]]
+        names = [f"scale[{tier}, {term}]" for tier in group for term in self.design_.terms()[: 1 + len(varying)]]
         self.draws_, self.run_ = fit_nested(self.hierarchy_, prior, self._sign(), settings, names)
         return self
 
@@ -127,44 +122,18 @@ class NestedRegression(Model):
         parents = [above[np.unique(below, return_index=True)[1]] for above, below in zip(members, members[1:])]
         self.hierarchy_ = Hierarchy(products, parents, 1 + len(self.columns_["varying"]))
 
-    def _tiers(self, groups: pd.Index | None = None) -> list[tuple[Array, pd.Index]]:
-        groups = self.groups_ if groups is None else groups
-        return [*labels.outer_tiers(groups), (np.arange(len(groups)), groups)]
+    def _tiers(self) -> list[tuple[Array, pd.Index]]:
+        return [*labels.outer_tiers(self.groups_), (np.arange(len(self.groups_)), self.groups_)]
 
     def _sign(self) -> tuple[int, float] | None:
         if not self.sign:
             return None
         if not isinstance(self.sign, dict) or len(self.sign) > 1 or not set(self.sign.values()) <= {1, -1}:
             raise OptionError(f"sign takes {{feature: 1}} or {{feature: -1}} for one feature, not {self.sign!r}.")
-        position = labels.locate(pd.Index(self.encoding_.numeric), pd.Index(list(self.sign)), "numeric feature")[0]
+        position = labels.locate(pd.Index(self.design_.features.numeric), pd.Index(list(self.sign)), "numeric feature")[
+            0
+        ]
         return 1 + int(position), float(*self.sign.values())
-
-    def _baselines(self) -> Array:
-        """The design's columns for each categorical feature's first level, which the intercept stands for."""
-        sizes = [len(self.encoding_.level_names(name)) for name in self.encoding_.levels]
-        return np.cumsum([len(self.encoding_.numeric), *sizes])[:-1]
-
-    def _design(self, frame: pd.DataFrame) -> Array:
-        self.encoding_.refuse_unseen(frame)
-        design = np.delete(self.encoding_.design(frame, list(self.encoding_.levels)), self._baselines(), axis=1)
-        return np.column_stack([np.ones(len(frame)), design])
-
-    def _terms(self) -> list[str]:
-        return ["intercept", *np.delete(self.encoding_.terms(list(self.encoding_.levels)), self._baselines()).tolist()]
-
-    def _to_user_scale(self) -> Array:
-        """The matrix that turns standardised coefficients into the user's, but for the response's mean."""
-        matrix, numeric = np.eye(len(self._terms())), 1 + np.arange(len(self.encoding_.numeric))
-        matrix[numeric, numeric], matrix[0, numeric] = (
-            1 / self.encoding_.spread,
-            -self.encoding_.centre / self.encoding_.spread,
-        )
-        return matrix * self.response_.spread[0]
-
-    def _in_user_units(self, coef: Array) -> Array:
-        converted = coef @ self._to_user_scale().T
-        converted[..., 0] += self.response_.centre[0]
-        return converted
 
     def _lines(self) -> tuple[NestedDraws, list[Array]]:
         """Draws of every group's coefficients, as (groups, draws, terms) per tier; fewer for many groups."""
@@ -179,7 +148,7 @@ class NestedRegression(Model):
         return draws, cached[1]
 
     @result
-    def summary(self, *, by: Any = None, interval: float = 0.95) -> pd.DataFrame:
+    def summary(self, groups: Any = None, *, by: Any = None, interval: float = 0.95) -> pd.DataFrame:
         """Each innermost group's own intercept and slopes, or those of the tier `by`.
 
         `population()` has the overall coefficients, the sds and correlations at each tier, and `sigma`.
@@ -187,10 +156,11 @@ class NestedRegression(Model):
         names = self.columns_["group"]
         check_choice("by", names[-1] if by is None else by, names)
         tier, size = len(names) - 1 if by is None else names.index(by), self.hierarchy_.varying
-        coef, members = self._in_user_units(self._lines()[1][1 + tier])[..., :size], self._tiers()[tier][1]
-        return means(
-            coef.swapaxes(0, 1), labels.crossed(members, pd.Index(self._terms()[:size], name="term")), interval
-        )
+        members = self._tiers()[tier][1]
+        rows = slice(None) if groups is None else labels.positions_of(members, groups)
+        coef = self.design_.user_coefficients(self._lines()[1][1 + tier][rows])[..., :size]
+        index = labels.crossed(members[rows], pd.Index(self.design_.terms()[:size], name="term"))
+        return means(coef.swapaxes(0, 1), index, interval)
 
     def _lines_for(self, frame: pd.DataFrame, allow_new: bool) -> tuple[NestedDraws, Array, Array]:
         """The draws, the coefficients of the frame's distinct groups, and each row's position among them."""
@@ -225,8 +195,8 @@ class NestedRegression(Model):
         """
         frame = frames.as_rows(data)
         _, coef, codes = self._lines_for(frame, allow_new)
-        standard = np.einsum("np,np->n", self._design(frame), coef.mean(axis=1)[codes])
-        return pd.Series(self.response_.centre[0] + self.response_.spread[0] * standard, frame.index, name="mean")
+        standard = np.einsum("np,np->n", self.design_.matrix(frame), coef.mean(axis=1)[codes])
+        return pd.Series(self.design_.user_response(standard), frame.index, name="mean")
 
     @result
     def predict_interval(
@@ -235,19 +205,20 @@ class NestedRegression(Model):
         """`mean`, `sd`, `lower` and `upper` of a new observation, or with `noise=False` of its group's line."""
         frame = frames.as_rows(data)
         draws, coef, codes = self._lines_for(frame, allow_new)
-        design, size = self._design(frame), len(draws.sigma)
+        design, size = self.design_.matrix(frame), len(draws.sigma)
         errors = self._settings().rng(2).permutation(ndtri((np.arange(size) + 0.5) / size)) * draws.sigma * noise
         parts = []
         for block in blocks(len(frame), coef[0].size):
             standard = np.einsum("np,nsp->sn", design[block], coef[codes[block]]) + (errors - errors.mean())[:, None]
-            parts.append(
-                means(self.response_.centre[0] + self.response_.spread[0] * standard, frame.index[block], interval)
-            )
+            parts.append(means(self.design_.user_response(standard), frame.index[block], interval))
         return pd.concat(parts)
 
     def _variables(self) -> dict[str, Variable]:
-        size, terms, tiers = self.hierarchy_.varying, self._terms(), {"tier": self.columns_["group"]}
-        coef, root = (self._in_user_units(self.draws_.coef), self._to_user_scale()[:size, :size] @ self.draws_.root)
+        size = self.hierarchy_.varying
+        terms = self.design_.terms()
+        tiers = {"tier": self.columns_["group"]}
+        coef = self.design_.user_coefficients(self.draws_.coef)
+        root = self.design_.user_effects()[:size, :size] @ self.draws_.root
         covariance = root @ root.swapaxes(2, 3)
         scale, (first, second) = np.sqrt(np.einsum("stii->sti", covariance)), np.triu_indices(size, 1)
         pairs = {"pair": [f"{terms[i]} with {terms[j]}" for i, j in zip(first, second)]}
@@ -258,7 +229,7 @@ class NestedRegression(Model):
             "correlation": Variable(
                 covariance[:, :, first, second] / (scale[..., first] * scale[..., second]), tiers | pairs
             ),
-            "sigma": Variable(self.draws_.sigma * self.response_.spread[0]),
+            "sigma": Variable(self.draws_.sigma * self.design_.unit),
         }
         return {name: variable for name, variable in variables.items() if variable.values.size}
 
@@ -293,7 +264,7 @@ class NestedRegression(Model):
         }
 
     def _plots(self) -> Plots:
-        term = self._terms()[min(1, self.hierarchy_.varying - 1)]
+        term = self.design_.terms()[min(1, self.hierarchy_.varying - 1)]
         return {
             "intervals": lambda ax: plots.intervals(
                 self.summary().xs(term, level="term"), f"Coefficient of {term}", ax=ax

@@ -86,7 +86,7 @@ class NeuralClassifier(LogitClassifier):
         check_choice("method", self.method, ("auto", "nuts", "last_layer"))
         settings, scale = self._start(), None if self.scale is None else check_between("scale", self.scale)
         frame, counts, total = self._read(X, y, sample_weight, [])
-        task = Task(self._design(frame, float), counts, total, self.many_labels_, check_whole("hidden", self.hidden))
+        task = Task(self.encoding_.design(frame), counts, total, self.many_labels_, check_whole("hidden", self.hidden))
         weights = task.hidden * (task.x.shape[1] + counts.shape[1])
         if weights > MOST_WEIGHTS:
             raise DataError(
@@ -144,7 +144,7 @@ class NeuralClassifier(LogitClassifier):
         if (
             not isinstance(other, NeuralClassifier)
             or not other._is_fitted()
-            or (other._inputs(), other.hidden) != (self._inputs(), self.hidden)
+            or (other.encoding_.terms(), other.hidden) != (self.encoding_.terms(), self.hidden)
         ):
             raise OptionError("start_from needs a fitted NeuralClassifier with the same features, levels and hidden=.")
         layer, ours, theirs = other.draws_.input[-1].copy(), self.encoding_, other.encoding_
@@ -154,17 +154,11 @@ class NeuralClassifier(LogitClassifier):
         layer[numeric] *= np.nan_to_num(ours.spread, posinf=0)[:, None]
         return layer
 
-    def _inputs(self) -> list[str]:
-        return self.encoding_.terms(list(self.encoding_.levels))
-
-    def _design(self, frame: pd.DataFrame, dtype: Any) -> Array:
-        return self.encoding_.design(frame, list(self.encoding_.levels), dtype)
-
     def _logits(self, frame: pd.DataFrame, draws: Network, dtype: Any) -> Iterator[Array]:
         draws = Network(draws.input.astype(dtype), draws.output.astype(dtype))
         width = max(len(draws.input) * self.hidden, len(draws.output) * len(self.classes_))
         for piece in row_blocks(frame, draws.input.shape[1]):
-            design = self._design(piece, dtype)
+            design = self.encoding_.design(piece, dtype=dtype)
             yield from (draws.logits(design[rows]) for rows in blocks(len(design), width, 2**20))
 
     def _link(self, logits: Array) -> Array:
@@ -192,12 +186,10 @@ class NeuralClassifier(LogitClassifier):
             return super().predict(X, class_prior=class_prior)
         return (self.predict_proba(X, class_prior=class_prior) > 0.5).astype(int)
 
-    @result
-    def decide(self, X: Any, costs: Any, **options: Any) -> pd.DataFrame:  # type: ignore[override]
-        """As for the other classifiers. With many labels, pass each label's probabilities to `hbstan.decide`."""
+    def _decided(self, probabilities: pd.DataFrame, costs: Any, all_actions: bool) -> pd.DataFrame:
         if self.many_labels_:
             raise OptionError("With many labels, pass each label's yes and no probabilities to hbstan.decide.")
-        return super().decide(X, costs, **options)
+        return super()._decided(probabilities, costs, all_actions)
 
     def _pointwise(self, probability: Array, target: Array) -> Array:
         present = super()._pointwise(probability, target)
@@ -219,7 +211,7 @@ class NeuralClassifier(LogitClassifier):
 
         Single weights mean nothing, as hidden units can swap places and signs.
         """
-        return means(self._strengths(), pd.Index(self._inputs(), name="input"), interval).rename(
+        return means(self._strengths(), pd.Index(self.encoding_.terms(), name="input"), interval).rename(
             columns={"mean": "strength"}
         )
 
@@ -230,7 +222,7 @@ class NeuralClassifier(LogitClassifier):
         probes = {"probe": np.arange(1, 1 + self.probes_.shape[1]), "class": self._classes()}
         return {
             "prediction": Variable(self.probes_, probes),
-            "strength": Variable(self._strengths(), {"input": self._inputs()}),
+            "strength": Variable(self._strengths(), {"input": self.encoding_.terms()}),
         }
 
     def _population(self) -> dict[str, Variable]:

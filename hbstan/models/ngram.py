@@ -153,10 +153,8 @@ class NGramModel(Model):
         self, n: int = 1, *, context: Any = (), max_length: int = 100, random_state: Any = None
     ) -> list[list[Any]]:
         """Generate `n` continuations of `context`, each up to its end or to `max_length` tokens."""
-        rng, start = (
-            np.random.default_rng(seed_of(random_state)),
-            self._grams(*flattened([context], self._reads_characters))[-1, :-1],
-        )
+        rng = np.random.default_rng(seed_of(random_state))
+        start = self._grams(*flattened([context], self._reads_characters))[-1, :-1]
         sequences = []
         for _ in range(check_whole("n", n)):
             history = list(start)

@@ -5,14 +5,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import softmax
 
 from hbstan import priors
 from hbstan.analysis import partitions
 from hbstan.analysis.distributions import Distributions
-from hbstan.arrays import Array, evenly
+from hbstan.arrays import Array, distinct, evenly
 from hbstan.errors import DataError, OptionError, check_between
 from hbstan.inference.categories import discover_categories
+from hbstan.inference.hyperprior import Layout
 from hbstan.inference.kinds import Kinds
 from hbstan.models.base import Plots, fitting, result
 from hbstan.models.counts import check_declared
@@ -125,10 +125,9 @@ class Overhypothesis(GroupedCounts):
     def _fit(self, tallies: list[Tally], known_kinds: Tally | None) -> Self:
         levels = check_declared(self.levels, self._features())
         tallies = [counts.declared(tally, name, levels.get(name)) for tally, name in zip(tallies, self._features())]
-        for name in (
-            name for tally, name in zip(tallies, self._features()) if len(tally.groups) and not len(tally.levels)
-        ):
-            raise DataError(f"Column {name!r} has only missing values. Leave it out, or declare it in levels=.")
+        for name, tally in zip(self._features(), tallies):
+            if len(tally.groups) and not len(tally.levels):
+                raise DataError(f"Column {name!r} has only missing values. Leave it out, or declare it in levels=.")
         self.objects_ = self.categories_ = None
         if self.columns_["group"] is None:
             self._discover(tallies)
@@ -168,30 +167,43 @@ class Overhypothesis(GroupedCounts):
     @result
     def distribution(self, feature: Any, groups: Any = None, *, interval: float = 0.95) -> pd.DataFrame:
         """Each category's distribution over one feature's levels, with intervals."""
-        table = labels.locate(pd.Index(self._features()), pd.Index([feature]), "feature")[0]
+        table = labels.position_of(self._features(), feature, "feature")
         return self._level_summary(groups, interval, table)
 
     @result
     def choose(self, candidates: Any, *, group: Any = None, exemplar: Any = None, kind: Any = None) -> pd.Series:
         """The probability that each candidate row is the one that belongs with a category.
 
-        Give `group`, a fitted category, or `exemplar`, the rows of a new one (and its `kind`, if known). A feature
-        that any candidate lacks is left out for all of them.
+        Give `group`, a fitted category, or `exemplar`, the rows of a new one (and its `kind`, if known). With
+        neither, each row names its category in the group column, and competes with the others that name it.
+        A feature that any candidate lacks is left out for all its rivals.
         """
-        if (group is None) == (exemplar is None):
+        frame, names = frames.as_rows(candidates), list(self._groups().names)
+        by_row = group is None and exemplar is None and set(names) <= set(frame)
+        if (group is None) == (exemplar is None) and not by_row:
             raise OptionError("Give group= for a fitted category, or exemplar= for a new one.")
-        frame = frames.as_rows(candidates)
         if not any(name in frame for name in self._features()) or frame.empty:
             raise DataError(f"The candidates need rows, and at least one of the columns {self._features()}.")
-        complete = [name for name in self._features() if name in frame and frame[name].notna().all()]
-        first, position = frames.distinct_rows(frame[complete].assign(**{"(any)": 0}))
-        matrix = self._aligned(self._tallies(frame[complete].iloc[first], np.arange(len(first))))
+        contest, groups = labels.encode(frame, names) if by_row else (np.zeros(len(frame), dtype=np.intp), [group])
+        features = frame.reindex(columns=self._features())
+        first, position = distinct(contest, frames.distinct_rows(features)[1])
+        matrix = self._comparable(features.iloc[first], contest[first])
         if exemplar is None:
-            parts = self._factors(self._distributions([group])[0], matrix)
+            parts = self._factors(self._distributions(groups)[0], matrix)
         else:
             parts = self._exemplar_factors(frames.as_rows(exemplar), kind, matrix)
-        log_probability = np.sum([source.object_log_probability(part) for source, part in parts], axis=0)
-        return pd.Series(softmax(log_probability[position]), frame.index, name="probability")
+        logs = sum(source.object_log_probability(part, contest[first]) for source, part in parts)
+        odds = np.exp(logs - pd.Series(logs).groupby(contest[first]).transform("max").to_numpy())[position]
+        return pd.Series(odds / np.bincount(contest, odds)[contest], frame.index, name="probability")
+
+    def _comparable(self, features: pd.DataFrame, contest: Array) -> sparse.csr_array:
+        """A one at each candidate's levels, in the features that all its contest's candidates have."""
+        matrix = self._aligned(self._tallies(features, np.arange(len(features))))
+        complete = features.notna().groupby(contest).all().to_numpy()
+        cells = matrix.tocoo()
+        matrix.data *= complete[contest[cells.row], Layout.of(self._levels()).table[cells.col]]
+        matrix.eliminate_zeros()
+        return matrix
 
     def _tallies(self, frame: pd.DataFrame, codes: Array) -> list[Tally]:
         groups = codes, pd.RangeIndex(codes.max(initial=0) + 1)

@@ -80,7 +80,7 @@ class RateAnalysis(CountModel):
         self, groups: Any, baseline: Any, relative: bool, equivalence: float, interval: float
     ) -> pd.DataFrame:
         known = self.groups_.table.index
-        wanted = labels.as_labels(frames.to_pandas(groups), known)
+        wanted = labels.as_labels(groups, known)
         rates = self._rates(wanted.append(labels.as_labels([baseline], known)))
         draws = rates.draws(int(np.clip(2e6 / len(rates), 2000, 200_000)), self.seed_) * rates.adjustment
         return comparisons.contrast(draws, relative, equivalence, interval, wanted)
@@ -102,7 +102,7 @@ class RateAnalysis(CountModel):
         """Leave out each group: its rate as `predicted` from the others, and its log density `elpd`.
 
         Draws are reweighted; up to `max_refits` groups for which that fails are refitted, which needs CmdStan.
-        Any beyond those have `reliable` False.
+        Any beyond those, and any whose refit fails its checks, have `reliable` False.
         """
         return self._leave_one_out(max_refits, with_tails=False)
 
@@ -115,8 +115,9 @@ class RateAnalysis(CountModel):
         return outliers.flag_outliers(self._leave_one_out(max_refits, with_tails=True), fdr)
 
     def _leave_one_out(self, max_refits: int, with_tails: bool) -> pd.DataFrame:
-        def refit(row: int) -> GroupRates:
-            return self.groups_.rates(self._learn(without=row)[0]).taken([row])
+        def refit(row: int) -> tuple[GroupRates, bool]:
+            draws, run = self._learn(without=row)
+            return self.groups_.rates(draws).taken([row]), run.diagnostics.ok
 
         plug_in = self.run_.diagnostics.method == "empirical_bayes"
         return outliers.leave_one_out(

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from hbstan.analysis import mixtures
 from hbstan.analysis.rates import GroupRates
 from hbstan.archive import saved
-from hbstan.arrays import Array, log_gamma_draws
+from hbstan.arrays import Array
 from hbstan.errors import DataError
-from hbstan.inference.structured import RateDraws, Structure
+from hbstan.inference.structured import RateDraws, Structure, child_logits
 from hbstan.posterior.sampling import label_rng
 from hbstan.tables import frames, labels
 from hbstan.tables.features import Features
@@ -61,13 +60,13 @@ class RateGroups:
 
     @cached_property
     def _design_centre(self) -> Array:
-        return self.features.design(self._tables[1], list(self.features.levels)).mean(axis=0)
+        return self.features.design(self._tables[1]).mean(axis=0)
 
     def _design(self, frame: pd.DataFrame) -> Array:
         if not self.columns.covariates:
             return np.zeros((len(frame), 0))
         self.features.refuse_unseen(frame)
-        return self.features.design(frame, list(self.features.levels)) - self._design_centre
+        return self.features.design(frame) - self._design_centre
 
     def _overall(self, name: str) -> float:
         return float(self.table[name].sum() / max(self.table["trials"].sum(), 1))
@@ -135,10 +134,9 @@ class RateGroups:
             found = labels.find(self.tiers[tier][1], members)
             positions = found + self.structure.tier_starts[tier]
             for member in np.flatnonzero(found < 0):
-                above = expit(columns[parent[np.argmax(codes == member)]])
-                a, b = mixtures.shapes(above, np.exp(draws.log_concentration[:, tier]))
+                above = columns[parent[np.argmax(codes == member)]]
                 rng = label_rng(seed, label_texts(members[[member]])[0])
                 positions[member] = len(columns)
-                columns.append((log_gamma_draws(a, rng) - log_gamma_draws(b, rng)).clip(-600, 600))
+                columns.append(child_logits(above, draws.log_concentration[:, tier], rng))
             parent = positions[codes]
         return parent, np.column_stack(columns)

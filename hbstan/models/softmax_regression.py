@@ -116,7 +116,8 @@ class SoftmaxRegression(LogitClassifier):
 
     def _indexed(self, frame: pd.DataFrame, design: Array) -> tuple[Array, Array]:
         """(blocks, rows) of levels, -1 where unseen, and of the values that their effects multiply."""
-        level, value = (np.zeros((len(self.blocks_), len(frame)), dtype=int), np.ones((len(self.blocks_), len(frame))))
+        level = np.zeros((len(self.blocks_), len(frame)), dtype=int)
+        value = np.ones((len(self.blocks_), len(frame)))
         for block, (name, feature) in enumerate(self.blocks_):
             level[block] = self.encoding_.codes(frame, name)
             if feature is not None:
@@ -205,7 +206,7 @@ class SoftmaxRegression(LogitClassifier):
         """
         coef, classes = self._user_scale(), self._classes()
         if baseline is not None:
-            chosen = labels.locate(classes, pd.Index([baseline]), "class")[0]
+            chosen = labels.position_of(classes, baseline, "class")
             coef, classes = np.delete(coef - coef[..., [chosen]], chosen, axis=2), classes.delete(chosen)
         table = means(
             coef,

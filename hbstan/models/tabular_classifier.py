@@ -96,7 +96,8 @@ class TabularClassifier(Classifier, CategoricalEstimator):
         rows, position = distinct(*codes)
         tally = counts.declared(seen.tally.regrouped(position, pd.RangeIndex(len(rows))), "y", None)
         self.codes_, self.counts_ = pd.MultiIndex.from_arrays([each[rows] for each in codes]), tally.counts
-        self.classes_, self.class_prior_ = (tally.levels.to_numpy(), tally.counts.sum(axis=0) / tally.counts.sum())
+        self.classes_ = tally.levels.to_numpy()
+        self.class_prior_ = tally.counts.sum(axis=0) / tally.counts.sum()
         self._learn(self.counts_, [None], [self._classes()], skip=self.estimate == "ml")
         self.table_ = self._distributions().estimates(self.estimate)
         self.held_out_, self.training_data_ = self._left_out(), None

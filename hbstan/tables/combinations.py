@@ -29,10 +29,8 @@ class Combinations:
     def added(parts: Sequence["Combinations"]) -> "Combinations":
         rows = pd.concat([part.rows for part in parts], ignore_index=True)
         first, position = frames.distinct_rows(rows)
-        groups, pieces = (
-            pd.RangeIndex(len(first)),
-            np.split(position, np.cumsum([len(part.rows) for part in parts])[:-1]),
-        )
+        groups = pd.RangeIndex(len(first))
+        pieces = np.split(position, np.cumsum([len(part.rows) for part in parts])[:-1])
         return Combinations(
             rows.iloc[first].reset_index(drop=True),
             add([part.tally.regrouped(codes, groups) for part, codes in zip(parts, pieces)]),

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from hbstan.arrays import Array
 from hbstan.errors import DataError, OptionError
-from hbstan.tables import counts, frames, labels
+from hbstan.tables import frames, labels
 from hbstan.tables.chunks import is_chunked, reduce_chunks
 from hbstan.tables.tally import Tally, add_each
 
@@ -120,6 +120,6 @@ def count_objects(data: Any, group: Any, features: Any, kind: Any) -> list[Tally
         else:
             groups = labels.encode(frame, frames.names_of(group))
         kinds = [] if kind is None else [Tally.of(groups, labels.required(frames.column(frame, kind)))]
-        return [*counts.count_features(frame, groups, frames.names_of(features)), *kinds]
+        return [*count_features(frame, groups, frames.names_of(features)), *kinds]
 
     return reduce_chunks(data, counted, add_each)

@@ -80,13 +80,15 @@ class Features:
                     frames.column(frame, name), unseen, "is not a level that training saw, so it has no effect to use."
                 )
 
-    def terms(self, categorical: list[Any]) -> list[str]:
+    def terms(self, categorical: list[Any] | None = None) -> list[str]:
         """Names for the columns of `design`."""
+        categorical = list(self.levels) if categorical is None else categorical
         indicators = [f"{name}={level}" for name in categorical for level in self.level_names(name)]
         return [*map(str, self.numeric), *indicators]
 
-    def design(self, frame: pd.DataFrame, categorical: list[Any], dtype: Any = float) -> Array:
-        """The standardised numbers, then an indicator for each level of the given columns."""
+    def design(self, frame: pd.DataFrame, categorical: list[Any] | None = None, dtype: Any = float) -> Array:
+        """The standardised numbers, then an indicator for each level of the given columns, or of all."""
+        categorical = list(self.levels) if categorical is None else categorical
         start = len(self.numeric)
         values = number_matrix(frame, self.numeric)
         design = np.zeros(

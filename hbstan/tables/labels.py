@@ -8,7 +8,7 @@ import pandas as pd
 
 from hbstan.arrays import Array, distinct
 from hbstan.errors import DataError, suggestion
-from hbstan.tables.frames import check_hashable, column, is_number_column, names_of, plain, refuse
+from hbstan.tables.frames import check_hashable, column, is_number_column, names_of, plain, refuse, to_pandas
 
 
 def factorise(values: pd.Series) -> tuple[Array, pd.Index]:
@@ -93,6 +93,15 @@ def locate(known: pd.Index, wanted: pd.Index, noun: str, remedy: str = "") -> Ar
     return positions
 
 
+def position_of(known: Any, label: Any, noun: str) -> int:
+    return int(locate(pd.Index(known), pd.Index([label]), noun)[0])
+
+
+def positions_of(known: pd.Index, groups: Any) -> Array:
+    """Of one known group, several, or a table of them."""
+    return locate(known, as_labels(groups, known), "group")
+
+
 def find_groups(known: pd.Index, wanted: pd.Index, allow_new: bool) -> Array:
     if allow_new:
         return find(known, wanted)
@@ -101,7 +110,7 @@ def find_groups(known: pd.Index, wanted: pd.Index, allow_new: bool) -> Array:
 
 def as_labels(labels: Any, like: pd.Index) -> pd.Index:
     """One label, several, or a table of them, as an index with the names of `like`."""
-    nested = isinstance(like, pd.MultiIndex)
+    labels, nested = to_pandas(labels), isinstance(like, pd.MultiIndex)
     if not isinstance(labels, pd.DataFrame):
         listed = [labels] if nested and isinstance(labels, tuple) else names_of(labels)
         if not nested:

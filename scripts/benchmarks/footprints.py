@@ -69,7 +69,8 @@ def large(args: argparse.Namespace) -> None:
 
 def streaming(args: argparse.Namespace) -> None:
     """100 million clicks on 10,000 adverts. The counts must be exactly those kept while writing them."""
-    rng, names = np.random.default_rng(args.seed), pa.array([f"advert {number}" for number in range(10_000)])
+    rng = np.random.default_rng(args.seed)
+    names = pa.array([f"advert {number}" for number in range(10_000)])
     rate, expected = rng.beta(2, 50, len(names)), np.zeros((len(names), 2), dtype=int)
     with tempfile.TemporaryDirectory() as folder:
         file, output = f"{folder}/clicks.parquet", f"{folder}/rates.csv"

@@ -16,10 +16,8 @@ def digits(page: Page) -> None:
     model. They are speckled because it takes pixels to be independent, which is also why it needs a temperature.
     """
     (x, y), test = mnist(page.mnist)
-    model, side = (
-        hb.NaiveBayes(levels=dict.fromkeys(range(x.shape[1]), (0, 1)), random_state=1).fit(x, y),
-        int(np.sqrt(x.shape[1])),
-    )
+    model = hb.NaiveBayes(levels=dict.fromkeys(range(x.shape[1]), (0, 1)), random_state=1).fit(x, y)
+    side = int(np.sqrt(x.shape[1]))
     ink = np.column_stack([model.table(pixel)[1] for pixel in range(x.shape[1])])
     images = np.array(
         [[ink[digit], *model.sample(3, label=digit, random_state=digit).to_numpy()] for digit in range(10)]

@@ -74,7 +74,8 @@ def flux(page: Page) -> None:
     model = hb.NestedRegression(sign={"log_depth": -1}, random_state=1).fit(
         data, response="log_flux", features="log_depth", group=["biome", "station"]
     )
-    pooled, stations = model.summary().xs("log_depth", level="term").droplevel("biome"), data.groupby("station")
+    pooled = model.summary().xs("log_depth", level="term").droplevel("biome")
+    stations = data.groupby("station")
     error = stations.apply(lambda rows: stats.linregress(rows["log_depth"], rows["log_flux"]).stderr)
     table = pd.DataFrame(
         {

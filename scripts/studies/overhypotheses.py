@@ -124,10 +124,8 @@ def unlabelled(page: Page) -> None:
         items = pd.DataFrame(
             [np.full(features, 10), np.where(coherent, 10, 11), np.where(coherent, 11, 10)], columns=names
         )
-        model, row = (
-            hb.Overhypothesis(levels=dict.fromkeys(names, range(12)), random_state=1),
-            {"features": features, "coherence": coherence},
-        )
+        model = hb.Overhypothesis(levels=dict.fromkeys(names, range(12)), random_state=1)
+        row = {"features": features, "coherence": coherence}
         for name, group in (("labelled", "category"), ("unlabelled", None)):
             row[name] = model.fit(objects, group=group, features=names).choose(items[1:], exemplar=items[:1]).iloc[0]
         rows.append(

@@ -1,4 +1,4 @@
-"""`hbstan predict`: apply any saved model to a file."""
+"""The commands that use a saved model: `predict` and `report`."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,11 +7,11 @@ import pandas as pd
 
 import hbstan as hb
 from hbstan.cli.roles import roles_of
-from hbstan.cli.session import Session
+from hbstan.cli.session import FAILED_CHECKS, Session, note
 from hbstan.errors import OptionError
 from hbstan.files.columns import Role
 from hbstan.files.reader import Reader, gathered
-from hbstan.tables import bins, frames, labels
+from hbstan.tables import bins, frames
 
 Tables = Iterator[pd.DataFrame]
 
@@ -19,9 +19,16 @@ Tables = Iterator[pd.DataFrame]
 def predict(session: Session) -> int:
     model = hb.load(session.args.saved_model)
     apply = _BY_MODEL.get(type(model).__name__, _classes)
-    if session.args.costs and apply is not _classes:
-        raise OptionError(f"--costs needs a classifier, not a {type(model).__name__}.")
+    for name, users in _USED_BY.items():
+        if getattr(session.args, name) and apply not in users:
+            raise OptionError(f"--{name.replace('_', '-')} does not apply to a {type(model).__name__}. Leave it out.")
     return session.deliver(model, apply(session, model))
+
+
+def report(session: Session) -> int:
+    model = hb.load(session.args.saved_model)
+    note(f"Wrote {model.report(session.args.output)}. {model.diagnostics().verdict()}")
+    return 0 if model.diagnostics().ok else FAILED_CHECKS
 
 
 def _by_row(
@@ -30,20 +37,19 @@ def _by_row(
     """A result per row, under the columns that --keep names or else its line number."""
     keep = session.args.keep
     for chunk in reader.chunks(roles_of(label=keep) | roles, known):
-        table = apply(chunk)
-        yield table.set_axis(pd.MultiIndex.from_frame(chunk[keep])) if keep else table
+        yield _labelled(apply(chunk), chunk, keep)
+
+
+def _labelled(results: pd.DataFrame, rows: pd.DataFrame, keep: list[str]) -> pd.DataFrame:
+    return results.set_axis(pd.MultiIndex.from_frame(rows[keep])) if keep else results
 
 
 def _feature_roles(model: Any) -> tuple[dict[Any, Role], dict[Any, pd.Index]]:
     """How to read each feature, and its known levels."""
-    if hasattr(model, "encoding_"):
-        numeric, levels = model.encoding_.numeric, model.encoding_.levels
-    else:
-        numeric, levels = [], dict(zip(model.features_, model._levels()))
-    numeric = [
-        *numeric,
-        *(name for name, each in levels.items() if bins.is_binned(each) or frames.is_number_column(each)),
-    ]
+    encoding = model.design_.features if hasattr(model, "design_") else getattr(model, "encoding_", None)
+    levels = encoding.levels if encoding else dict(zip(model.features_, model._levels()))
+    numeric = [name for name, each in levels.items() if bins.is_binned(each) or frames.is_number_column(each)]
+    numeric += encoding.numeric if encoding else []
     return roles_of(category=list(levels), measure=numeric), levels
 
 
@@ -93,7 +99,10 @@ def _counts(session: Session, model: Any) -> Tables:
     columns, levels = model.columns_, model._levels()[0].tolist()
     group = list(model._groups().names)
     reader = session.reader([*group, *levels])
-    if columns["level"] is not None and reader.has(columns["level"]):
+    long_form = columns["level"] is not None and reader.has(columns["level"])
+    if session.args.keep and (long_form or any(map(reader.has, levels))):
+        raise OptionError("--keep does not apply to new counts, whose rows are added up by group. Leave it out.")
+    if long_form:
         roles = roles_of(label=[*group, columns["level"]], count=columns["count"])
         yield model.predict_new(gathered(reader.chunks(roles, {columns["level"]: levels})))
     elif any(map(reader.has, levels)):
@@ -117,20 +126,13 @@ def _objects(session: Session, model: Any) -> Tables:
 
     def rows(path: str | None, extra: list[Any]) -> pd.DataFrame:
         reader = session.reader(features, path)
-        return gathered(
-            reader.chunks(roles_of(label=extra, category=[name for name in features if reader.has(name)]), known)
-        )
+        roles = roles_of(label=extra, category=[name for name in features if reader.has(name)])
+        return gathered(reader.chunks(roles, known))
 
-    if session.args.exemplar:
-        yield model.choose(rows(None, []), exemplar=rows(session.args.exemplar, [])).to_frame()
-        return
-    candidates = rows(None, group)
-    codes, groups = labels.encode(candidates, group)
-    yield (
-        pd.concat([model.choose(candidates[codes == code], group=label) for code, label in enumerate(groups)])
-        .sort_index()
-        .to_frame()
-    )
+    args = session.args
+    candidates = rows(None, args.keep if args.exemplar else [*args.keep, *group])
+    chosen = model.choose(candidates, exemplar=rows(args.exemplar, []) if args.exemplar else None)
+    yield _labelled(chosen.to_frame(), candidates, args.keep)
 
 
 def _lines(session: Session, model: Any) -> Tables:
@@ -160,4 +162,11 @@ _BY_MODEL: dict[str, Callable[[Session, Any], Tables]] = {
     "ProductOfCategoricals": _density,
     "NestedRegression": _lines,
     "NGramModel": _sequences,
+}
+_USED_BY = {
+    "costs": (_classes,),
+    "exemplar": (_objects,),
+    "characters": (_sequences,),
+    "allow_new": (_rates, _counts, _lines),
+    "keep": (_classes, _density, _rates, _counts, _objects, _lines),
 }
