@@ -45,6 +45,13 @@ def evenly(total: int, most: int) -> Array:
     return ((np.arange(count) + 0.5) * total / max(count, 1)).astype(np.intp)
 
 
+def quantiles(values: Array, probabilities: Any) -> Array:
+    """As `np.quantile` along the last axis. NumPy's sort is vectorised, and far quicker than that function's search."""
+    ordered, position = np.sort(values), np.multiply(probabilities, values.shape[-1] - 1)
+    below, above = ordered[..., np.floor(position).astype(int)], ordered[..., np.ceil(position).astype(int)]
+    return np.moveaxis(below + position % 1 * (above - below), -1, 0)
+
+
 def choose(log_weights: Array, rng: np.random.Generator) -> Array:
     """Draw one position along the last axis, in proportion to the weights."""
     return np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=-1)

@@ -141,6 +141,15 @@ def test_labels_stay_text(cli, file):
     assert "\x1b" not in printed and "東京" in printed and "=1+1" in printed
 
 
+@pytest.mark.parametrize(("form", "delimiter"), [("csv", ","), ("tsv", "\t")])
+@pytest.mark.parametrize("label", ["plain", "a,b", "a\tb", 'a "b"', "a\nb"])
+def test_written_labels_and_numbers_read_back(label, form, delimiter, cli, file):
+    path = file(pd.DataFrame({"hospital": [label, "x"], "deaths": [1, 0], "operations": [5, 0]}).to_csv(index=False))
+    table = pd.read_csv(io.StringIO(cli("rates", path, *RATES, "--format", form)[1]), sep=delimiter)
+    assert table["hospital"].tolist() == [label, "x"]
+    np.testing.assert_allclose(table[["raw", "mean"]], [[0.2, 2 / 7], [np.nan, 0.5]], rtol=1e-12)
+
+
 def test_a_failed_fit_is_not_delivered(cli, file):
     output = file("kept", "out.csv")
     command = ["rates", "example:surgical", *RATES[:-2], "--draws", 40, "--output", output]

@@ -12,6 +12,7 @@ from scipy.special import expit
 from hbstan import priors
 from hbstan.analysis import mixtures
 from hbstan.analysis.outliers import upper_tail
+from hbstan.arrays import quantiles
 from hbstan.engine.run import log_density
 from hbstan.inference import dirichlet, nested, structured
 from hbstan.inference.hyperprior import Hyperprior, Layout
@@ -202,6 +203,12 @@ def test_mixture_summaries(spread):
         assert [parts.cdf(table[end][row]).mean() for end in ("lower", "upper")] == pytest.approx(
             [0.05, 0.95], abs=1e-3
         )
+
+
+@pytest.mark.parametrize("shape", [(1,), (3, 41), (2, 3, 100)])
+def test_quantiles_are_numpys(shape):
+    values, probabilities = np.random.default_rng(0).normal(size=shape), [0, 0.025, 0.5, 0.9, 1]
+    np.testing.assert_allclose(quantiles(values, probabilities), np.quantile(values, probabilities, axis=-1))
 
 
 def test_conjugate_prior_is_refused_exactly_when_improper():

@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit, logit
 
 from hbstan.analysis import mixtures
 from hbstan.analysis.rates import GroupRates
-from hbstan.arrays import Array, blocks, evenly
+from hbstan.arrays import Array, blocks, evenly, quantiles
 from hbstan.errors import OptionError, check_between, check_whole
 from hbstan.posterior.draws import tails
 
@@ -34,7 +34,7 @@ def contrast(draws: Array, relative: bool, equivalence: float, interval: float, 
     change = draws[:, :-1] - draws[:, -1:]
     if relative:
         change /= draws[:, -1:].clip(1e-300)
-    median, lower, upper = np.quantile(change, [0.5, *tails(interval)], axis=0)
+    median, lower, upper = quantiles(change.T, [0.5, *tails(interval)])
     # A lift has no finite mean when the baseline can be near zero.
     columns = {} if relative else {"mean": change.mean(axis=0)}
     columns |= {"median": median, "lower": lower, "upper": upper, "p_lower": (change < -equivalence).mean(axis=0)}

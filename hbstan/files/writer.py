@@ -1,5 +1,7 @@
 """Write result tables as aligned text, CSV or JSON."""
 
+import csv
+import io
 import itertools
 import unicodedata
 from collections.abc import Iterable
@@ -25,16 +27,25 @@ def write_tables(tables: Iterable[pd.DataFrame], stream: TextIO, form: str) -> N
             records = table.to_json(orient="records", double_precision=15, date_format="iso", default_handler=str)
             stream.write("," * (number > 0) + records[1:-1])
         else:
-            table = table.apply(_inert).set_axis(_inert(table.columns.to_series()), axis=1)
-            table.to_csv(
-                stream,
-                sep="\t" if form == "tsv" else ",",
-                index=False,
-                header=not number,
-                lineterminator="\n",
-                float_format="%.10g",
-            )
+            _write_delimited(table, stream, "\t" if form == "tsv" else ",", header=not number)
     stream.write("]\n" * (form == "json"))
+
+
+def _write_delimited(table: pd.DataFrame, stream: TextIO, delimiter: str, header: bool) -> None:
+    """Arrow formats numbers ten times as fast as pandas does, but it quotes all text or none."""
+    import pyarrow as pa
+    from pyarrow import csv as arrow_csv
+
+    if header:
+        csv.writer(stream, delimiter=delimiter, lineterminator="\n").writerow(_inert(table.columns.to_series()))
+    columns = [_inert(values) for _, values in table.items()]
+    quoted = any(values.str.contains(f'["\r\n{delimiter}]').any() for values in columns if values.dtype == "str")
+    options = arrow_csv.WriteOptions(
+        include_header=False, delimiter=delimiter, quoting_style="needed" if quoted else "none"
+    )
+    text = io.BytesIO()
+    arrow_csv.write_csv(pa.table({str(place): values for place, values in enumerate(columns)}), text, options)
+    stream.write(text.getvalue().decode())
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -45,7 +56,7 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 def _inert(values: pd.Series) -> Any:
     """A leading apostrophe stops a spreadsheet from running a label as a formula."""
-    if values.dtype.kind in "biufM":
+    if values.dtype.kind in "iuf":
         return values
     texts = values.astype(str)
     return texts.mask(texts.str.match(_FORMULA, na=False) & ~texts.str.fullmatch(_NUMBER, na=False), "'" + texts)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from hbstan.analysis.held_out import HeldOut
-from hbstan.arrays import Array, blocks, evenly
+from hbstan.arrays import Array, blocks, evenly, quantiles
 from hbstan.errors import DataError, OptionError, check_between
 from hbstan.models.base import result
 from hbstan.models.classifier import Classifier
@@ -117,9 +117,7 @@ class LogitClassifier(Classifier):
         if self.run_.diagnostics.method == "map":
             raise OptionError('Intervals need a posterior. Use method="laplace" or "nuts".')
         rows, position = self._distinct(frame)
-        parts = [
-            np.quantile(each, tails(interval), axis=2) for each in self._probabilities(rows, self.draws_.thinned(1000))
-        ]
+        parts = [quantiles(each, tails(interval)) for each in self._probabilities(rows, self.draws_.thinned(1000))]
         return np.concatenate(parts, axis=1)[:, position]
 
     def _left_out(self, frame: pd.DataFrame, counts: Array, draws: Any) -> HeldOut:

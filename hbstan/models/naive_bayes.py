@@ -9,7 +9,7 @@ from scipy.special import log_softmax, rel_entr, softmax
 
 from hbstan.analysis.distributions import Distributions
 from hbstan.analysis.held_out import HeldOut, learn_temperature
-from hbstan.arrays import Array, blocks, evenly
+from hbstan.arrays import Array, blocks, evenly, quantiles
 from hbstan.errors import OptionError, check_between, check_choice, check_whole
 from hbstan.models.base import Plots, fitting, result
 from hbstan.models.classifier import Classifier
@@ -176,9 +176,7 @@ class NaiveBayes(Classifier, FeatureTables):
         bounds = np.empty((2, len(frame), len(self.classes_)))
         for block in blocks(len(frame), log_prior.size):
             total = sum(table[each[block]] for table, each in zip(tables, codes))
-            bounds[:, block] = np.quantile(
-                softmax(log_prior + total / self.temperature_, axis=1), tails(interval), axis=2
-            )
+            bounds[:, block] = quantiles(softmax(log_prior + total / self.temperature_, axis=1), tails(interval))
         return bounds
 
     @result

@@ -208,9 +208,9 @@ class NestedRegression(Model):
         design, size = self.design_.matrix(frame), len(draws.sigma)
         errors = self._settings().rng(2).permutation(ndtri((np.arange(size) + 0.5) / size)) * draws.sigma * noise
         parts = []
-        for block in blocks(len(frame), coef[0].size):
-            standard = np.einsum("np,nsp->sn", design[block], coef[codes[block]]) + (errors - errors.mean())[:, None]
-            parts.append(means(self.design_.user_response(standard), frame.index[block], interval))
+        for block in blocks(len(frame), coef[0].size, 2**20):
+            standard = (coef[codes[block]] @ design[block, :, None])[..., 0] + (errors - errors.mean())
+            parts.append(means(self.design_.user_response(standard.T), frame.index[block], interval))
         return pd.concat(parts)
 
     def _variables(self) -> dict[str, Variable]:

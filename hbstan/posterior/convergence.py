@@ -6,7 +6,7 @@ ArviZ has the same statistics, but importing it takes longer than a small fit, a
 import numpy as np
 from scipy.special import ndtri
 
-from hbstan.arrays import Array, blocks
+from hbstan.arrays import Array, blocks, quantiles
 
 
 def convergence(draws: Array) -> Array:
@@ -21,7 +21,7 @@ def convergence(draws: Array) -> Array:
     with np.errstate(all="ignore"):
         for block in blocks(quantities, size):
             values = np.concatenate([draws[:, :half, block], draws[:, -half:, block]]).transpose(2, 0, 1).copy()
-            low, median, high = np.quantile(values, [0.05, 0.5, 0.95], axis=(1, 2), keepdims=True)
+            low, median, high = quantiles(values.reshape(len(values), 1, 1, -1), [0.05, 0.5, 0.95])
             bulk = _normal_scores(values, scores)
             result[block, 0] = np.maximum(_r_hat(bulk), _r_hat(_normal_scores(np.abs(values - median), scores)))
             result[block, 1] = _ess(bulk)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hbstan.archive import saved
-from hbstan.arrays import Array, evenly
+from hbstan.arrays import Array, evenly, quantiles
 from hbstan.errors import check_between
 from hbstan.posterior.diagnostics import Diagnostics
 from hbstan.tables.labels import label_texts
@@ -62,14 +62,14 @@ def tails(interval: float) -> tuple[float, float]:
 
 def medians(draws: Array, index: Any, interval: float) -> pd.DataFrame:
     """Median and interval of each column of draws. A concentration may have no mean, and may be infinite."""
-    quantiles = np.quantile(draws.reshape(len(draws), -1), [0.5, *tails(interval)], axis=0, method="nearest")
-    return pd.DataFrame(quantiles.T, index, ["median", "lower", "upper"])
+    nearest = np.quantile(draws.reshape(len(draws), -1), [0.5, *tails(interval)], axis=0, method="nearest")
+    return pd.DataFrame(nearest.T, index, ["median", "lower", "upper"])
 
 
 def means(draws: Array, index: Any, interval: float) -> pd.DataFrame:
     """Mean, standard deviation and interval of each column of draws."""
     draws = draws.reshape(len(draws), -1)
-    lower, upper = np.quantile(draws, tails(interval), axis=0)
+    lower, upper = quantiles(draws.T, tails(interval))
     columns = {"mean": draws.mean(axis=0, dtype=float), "sd": draws.std(axis=0, dtype=float)}
     return pd.DataFrame({**columns, "lower": lower, "upper": upper}, index, dtype=float)
 

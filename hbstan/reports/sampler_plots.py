@@ -1,5 +1,6 @@
 """ArviZ's trace, rank and energy plots, for the report."""
 
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -26,7 +27,9 @@ def figures(run: Run, variables: dict[str, Variable]) -> Iterator[tuple[str, Any
 
     tree = to_datatree(run, {"posterior": {name: Variable(values) for name, values in shown.items()}}, chains)
     style = {"figure_kwargs": {"figsize": (9, 2.8), "layout": "constrained"}, "color": _COLOURS}
-    drawers = {"trace": arviz_plots.plot_trace, "rank": arviz_plots.plot_rank}
+    # At ArviZ's default, simulating the rank plot's band takes longer than the rest of the report.
+    rank = functools.partial(arviz_plots.plot_rank, stats={"ecdf_pit": {"n_simulations": 200}})
+    drawers = {"trace": arviz_plots.plot_trace, "rank": rank}
     drawers |= {"energy": arviz_plots.plot_energy} if "energy" in run.stats else {}
     for name, draw in drawers.items():
         with warnings.catch_warnings():

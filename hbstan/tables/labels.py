@@ -61,7 +61,8 @@ def find(known: pd.Index, wanted: pd.Index) -> Array:
     lost = np.flatnonzero(positions < 0)
     if len(lost) and _kinds(known) != _kinds(wanted):
         as_text = dict(zip(map(_text, known), range(len(known))))
-        positions[lost] = [as_text.get(_text(label), -1) for label in wanted[lost]]
+        codes, texts = pd.factorize(wanted[lost], use_na_sentinel=False)
+        positions[lost] = np.array([as_text.get(_text(label), -1) for label in texts])[codes]
     return positions
 
 
