@@ -9,7 +9,7 @@ import secrets
 import warnings
 from pathlib import Path
 
-from benchmarks import against_peers, footprints, operations
+from benchmarks import against_peers, footprints, operations, workloads
 from benchmarks.timing import row
 
 from hbstan.engine.build import build_all
@@ -18,7 +18,7 @@ TABLES = {
     ("Job", "Tool", "Seconds", "Effective draws a second", "hbstan's lead"): against_peers.SAMPLERS,
     ("Job", "Tool", "Fit", "Predict", "Accuracy", "Log loss"): against_peers.PREDICTORS,
     ("Job", "Seconds", "Peak GB", "Result"): footprints.JOBS,
-    (): (operations.operations,),
+    operations.HEADER: (operations.operations,),
 }
 
 
@@ -29,8 +29,8 @@ def main() -> None:
     parser.add_argument(
         "--seed", type=int, default=secrets.randbelow(10**6), help="of the simulated data; fresh by default"
     )
-    parser.add_argument("--models", nargs="+", choices=list(operations.JOBS), help="for the operations job")
-    parser.add_argument("--sentences", type=int, help="score only this many in the language job, as NLTK is slow")
+    parser.add_argument("--models", nargs="+", choices=list(workloads.WORKLOADS), help="for the operations job")
+    parser.add_argument("--limit", type=float, default=90, help="seconds after which a peer is stopped (90)")
     for name in ("kidney", "mnist", "letter"):
         parser.add_argument(f"--{name}", type=Path, metavar="PATH", help="real data in place of a stand-in")
     args = parser.parse_args()
@@ -40,7 +40,7 @@ def main() -> None:
     print(f"Seed {args.seed}; programs: {', '.join(build_all())}")
     for header, jobs in TABLES.items():
         chosen = [job for job in jobs if job.__name__ in (args.jobs or names)]
-        if chosen and header:
+        if chosen:
             row(*header)
         for job in chosen:
             job(args)

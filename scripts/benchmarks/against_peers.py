@@ -1,15 +1,15 @@
 """hbstan beside its peers, from arrays in memory to draws or predictions in memory."""
 
 import argparse
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import simulate
 from benchmarks import peers
-from benchmarks.timing import once, row, smallest_ess, timed
+from benchmarks.timing import Stopped, limited, once, row, smallest_ess, timed
 from examples import mnist, sentences
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -23,26 +23,41 @@ import hbstan as hb
 COUNTS = {"successes": "successes", "trials": "trials"}
 
 
-def race(name: str, ours: Callable[[], Any], **others: Callable[[], Any]) -> None:
+def race(name: str, limit: float, ours: Callable[[], Any], **others: Callable[[], peers.Draws]) -> None:
     seconds, model = timed(ours)
-    sampled = [
-        values.to_numpy()
-        for values in model.to_arviz()["posterior"].data_vars.values()
-        if values.std() > 1e-9 * abs(values.mean())
-    ]
+    variables = model.to_arviz()["posterior"].data_vars.values()
+    sampled = [values.to_numpy() for values in variables if values.std() > 1e-9 * abs(values.mean())]
     speed = min(smallest_ess(sampled), model.diagnostics().table["ess_bulk"].min()) / seconds
     row(name, "hbstan" if model.diagnostics().ok else "hbstan (failed its checks)", seconds, speed, "")
     for peer, job in others.items():
-        seconds, draws = timed(job)
-        row(name, peer, seconds, smallest_ess(draws) / seconds, speed * seconds / smallest_ess(draws))
+        runs = []
+        try:
+            runs.extend(limited(partial(_runs, job, limit), limit))
+        except Stopped as reason:
+            if not runs:
+                row(name, peer, reason, "", "")
+                continue
+        theirs, seconds = max(runs)
+        row(name, peer, seconds, theirs, speed / theirs)
+
+
+def _runs(job: Callable[[], peers.Draws], limit: float) -> Iterator[tuple[float, float]]:
+    """Effective draws a second, and seconds. The first run also warms the peer's caches."""
+    spent = 0.0
+    for run in range(4):
+        seconds, draws = once(job)
+        yield smallest_ess(draws.values()) / seconds, seconds
+        spent += seconds
+        if spent > (10 if run else limit / 2):
+            return
 
 
 def rates(args: argparse.Namespace) -> None:
     for groups in (71, 3000, 20_000, 100_000):
         data = simulate.rates(groups, args.seed)
-        others = {"nutpie": peers.nutpie_rates} | ({"numpyro": peers.numpyro_rates} if groups <= 3000 else {})
-        ours = functools.partial(hb.HierarchicalBeta().fit, data, group="group", **COUNTS)
-        race(f"rates, {groups:,} groups", ours, **{name: functools.partial(job, data) for name, job in others.items()})
+        ours = partial(hb.HierarchicalBeta().fit, data, group="group", **COUNTS)
+        others = {"nutpie": partial(peers.nutpie_rates, data), "NumPyro": partial(peers.numpyro_rates, data)}
+        race(f"rates, {groups:,} groups", args.limit, ours, **others)
 
 
 def structure(args: argparse.Namespace) -> None:
@@ -53,62 +68,47 @@ def structure(args: argparse.Namespace) -> None:
         data = data.assign(
             county=data.index, successes=data["deaths"], trials=data["person_years"], x=np.log(data["person_years"])
         )
-    fit = functools.partial(hb.HierarchicalBeta().fit, data, **COUNTS)
-    race("counties, flat", lambda: fit(group="county"))
-    race(
-        "counties in states",
-        lambda: fit(group=["state", "county"]),
-        nutpie=lambda: peers.nutpie_rates(data, nested=True),
-    )
-    race(
-        "counties with a covariate",
-        lambda: fit(group="county", covariates="x"),
-        nutpie=lambda: peers.nutpie_rates(data, covariate=True),
-    )
+    for name, columns, options in (
+        ("counties", {"group": "county"}, {}),
+        ("counties in states", {"group": ["state", "county"]}, {"nested": True}),
+        ("counties with a covariate", {"group": "county", "covariates": "x"}, {"covariate": True}),
+    ):
+        ours = partial(hb.HierarchicalBeta().fit, data, **COUNTS, **columns)
+        race(name, args.limit, ours, nutpie=partial(peers.nutpie_rates, data, **options))
 
 
 def counts(args: argparse.Namespace) -> None:
     data = simulate.bags(2000, 30, args.seed)[0]
-    race(
-        "counts, 2,000 x 30",
-        lambda: hb.DirichletMultinomial().fit(data),
-        nutpie=lambda: peers.nutpie_counts(data),
-        numpyro=lambda: peers.numpyro_counts(data),
-    )
+    others = {"nutpie": partial(peers.nutpie_counts, data), "NumPyro": partial(peers.numpyro_counts, data)}
+    race("counts, 2,000 x 30", args.limit, partial(hb.DirichletMultinomial().fit, data), **others)
 
 
 def softmax(args: argparse.Namespace) -> None:
     for shape in ((5000, 20, 5), (200, 4, 3), (500, 200, 3), (2000, 8, 20)):
-        data = simulate.softmax(*shape, args.seed)
-        others = {"nutpie, low rank": peers.nutpie_softmax}
-        if shape[0] <= 200:  # on large tables it exhausted 24 GB
-            others["numpyro"] = peers.numpyro_softmax
-        others |= (
-            {"bambi": peers.bambi_softmax}
-            if shape[0] == 5000
-            else {"nutpie": functools.partial(peers.nutpie_softmax, low_rank=False)}
-        )
-        name = "softmax, {:,} x {} x {}".format(*shape)
-        race(
-            name,
-            functools.partial(hb.SoftmaxRegression(scale=1).fit, *data),
-            **{peer: functools.partial(job, *data) for peer, job in others.items()},
-        )
-        race(f"{name}, scale learnt", functools.partial(hb.SoftmaxRegression().fit, *data))
+        data, name = simulate.softmax(*shape, args.seed), "softmax, {:,} x {} x {}".format(*shape)
+        others = {
+            "nutpie, low rank": partial(peers.nutpie_softmax, *data),
+            "nutpie": partial(peers.nutpie_softmax, *data, low_rank=False),
+            "NumPyro": partial(peers.numpyro_softmax, *data),
+        }
+        if shape[0] == 5000:
+            others["Bambi"] = partial(peers.bambi_draws, peers.bambi_softmax, *data)
+        race(name, args.limit, partial(hb.SoftmaxRegression(scale=1).fit, *data), **others)
+        race(f"{name}, scale learnt", args.limit, partial(hb.SoftmaxRegression().fit, *data))
 
 
 def regression(args: argparse.Namespace) -> None:
     data = simulate.flux(407, 8, args.seed)
-    ours = functools.partial(
+    ours = partial(
         hb.NestedRegression().fit, data, response="log_flux", features="log_depth", group=["biome", "station"]
     )
-    race("nested regression, 407 stations", ours, bambi=lambda: peers.bambi_flux(data))
+    race("nested regression, 407 stations", args.limit, ours, Bambi=partial(peers.bambi_draws, peers.bambi_flux, data))
 
 
 def _classify(name: str, train: tuple[Any, Any], test: tuple[Any, Any], **models: Any) -> None:
     for tool, model in models.items():
-        fitting, _ = once(functools.partial(model.fit, *train))
-        predicting, chance = once(functools.partial(model.predict_proba, test[0]))
+        fitting, _ = once(partial(model.fit, *train))
+        predicting, chance = once(partial(model.predict_proba, test[0]))
         verdict = (
             f", {model.diagnostics().method}, ok={model.diagnostics().ok}" if hasattr(model, "diagnostics") else ""
         )
@@ -132,6 +132,7 @@ def digits(args: argparse.Namespace) -> None:
         "LogisticRegression": LogisticRegression(),
         "NaiveBayes": hb.NaiveBayes(),
         "SoftmaxRegression": hb.SoftmaxRegression(),
+        "SoftmaxRegression's mode": hb.SoftmaxRegression(method="map"),
     }
     _classify("MNIST" if args.mnist else "digits", *mnist(args.mnist), **models)
 
@@ -151,25 +152,15 @@ def network(args: argparse.Namespace) -> None:
 
 
 def language(args: argparse.Namespace) -> None:
-    """Fitting, and scoring the held-out chapters."""
-    from nltk.lm import KneserNeyInterpolated, Vocabulary
-    from nltk.lm.preprocessing import padded_everygram_pipeline
-
+    """Fitting, and scoring the held-out chapters' first sentences, as NLTK would take minutes over them all."""
     train, test = sentences()
-
-    def kneser_ney() -> float:
-        grams, words = padded_everygram_pipeline(3, train)
-        model = KneserNeyInterpolated(3, discount=0.85, vocabulary=Vocabulary(words, unk_cutoff=2))
-        model.fit(grams)
-        padded = (["<s>", "<s>", *sentence, "</s>"] for sentence in test[: args.sentences])
-        return model.perplexity([gram for words in padded for gram in zip(words, words[1:], words[2:])])
-
-    for tool, job in (
-        ("NGramModel", lambda: hb.NGramModel(min_count=2).fit(train).perplexity(test[: args.sentences])),
-        ("NLTK", kneser_ney),
+    for tool, fit, score in (
+        ("NGramModel", hb.NGramModel(min_count=2).fit, hb.NGramModel.perplexity),
+        ("NLTK", partial(peers.nltk_trigrams, min_count=2), peers.nltk_perplexity),
     ):
-        seconds, perplexity = once(job)
-        row("Pride and Prejudice", tool, seconds, "", "", f"perplexity {perplexity:.1f}")
+        fitting, model = once(partial(fit, train))
+        scoring, perplexity = once(partial(score, model, test[:350]))
+        row("Pride and Prejudice", tool, fitting, scoring, "", f"perplexity {perplexity:.1f}")
 
 
 SAMPLERS = (rates, structure, counts, softmax, regression)

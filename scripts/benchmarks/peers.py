@@ -1,17 +1,18 @@
 """The same models, with the same priors, as people write them in other tools.
 
-Each sampler runs 4 chains of 1,000 draws after 1,000 of warm-up, and returns its draws as (chains, draws, ...).
+Each sampler runs 4 chains of 1,000 draws after 1,000 of warm-up, and returns named draws of (chains, draws, ...).
 """
 
 import logging
 import os
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
-Draws = list[np.ndarray]
+Draws = dict[str, np.ndarray]
 
 
 def _nutpie(model: Any, names: list[str], **options: Any) -> Draws:
@@ -20,7 +21,7 @@ def _nutpie(model: Any, names: list[str], **options: Any) -> Draws:
     trace = nutpie.sample(
         nutpie.compile_pymc_model(model), chains=4, draws=1000, tune=1000, progress_bar=False, **options
     )
-    return [trace.posterior[name].to_numpy() for name in names]
+    return {name: trace.posterior[name].to_numpy() for name in names}
 
 
 def _numpyro(model: Any, names: list[str], **options: Any) -> Draws:
@@ -30,7 +31,7 @@ def _numpyro(model: Any, names: list[str], **options: Any) -> Draws:
     jax.config.update("jax_enable_x64", True)
     sampler = MCMC(NUTS(model, **options), num_warmup=1000, num_samples=1000, num_chains=4, progress_bar=False)
     sampler.run(jax.random.key(np.random.default_rng().integers(2**31)))
-    return [np.asarray(sampler.get_samples(group_by_chain=True)[name]) for name in names]
+    return {name: np.asarray(sampler.get_samples(group_by_chain=True)[name]) for name in names}
 
 
 def nutpie_rates(data: pd.DataFrame, nested: bool = False, covariate: bool = False) -> Draws:
@@ -72,14 +73,20 @@ def numpyro_rates(data: pd.DataFrame) -> Draws:
     return _numpyro(model, ["centre", "spread"])
 
 
-def nutpie_counts(counts: np.ndarray) -> Draws:
+def nutpie_counts(*tables: np.ndarray, exponential: bool = False, uniform: bool = False) -> Draws:
+    """With an `exponential` prior on each table's concentration, or a `uniform` base, where hbstan's model has one."""
     import pymc as pm
 
     with pm.Model() as model:
-        base = pm.Dirichlet("base", np.ones(counts.shape[1]))
-        concentration = 1 / (pm.HalfStudentT("spread", nu=3, sigma=1) ** 2 * (base * (1 - base)).mean())
-        pm.DirichletMultinomial("y", n=counts.sum(axis=1), a=concentration * base, observed=counts)
-    return _nutpie(model, ["base", "spread"])
+        for table, counts in enumerate(tables):
+            ones = np.ones(counts.shape[1])
+            base = ones / len(ones) if uniform else pm.Dirichlet(f"base{table}", ones)
+            if exponential:
+                concentration = pm.Exponential(f"concentration{table}", 1)
+            else:
+                concentration = 1 / (pm.HalfStudentT(f"spread{table}", nu=3, sigma=1) ** 2 * (base * (1 - base)).mean())
+            pm.DirichletMultinomial(f"y{table}", n=counts.sum(axis=1), a=concentration * base, observed=counts)
+    return _nutpie(model, [variable.name for variable in model.free_RVs])
 
 
 def numpyro_counts(counts: np.ndarray) -> Draws:
@@ -117,28 +124,46 @@ def numpyro_softmax(x: np.ndarray, y: np.ndarray) -> Draws:
     return _numpyro(model, ["intercept", "coef"])
 
 
-def _bambi(formula: str, data: pd.DataFrame, **options: Any) -> Draws:
-    import bambi
-
-    for name in ("bambi", "pymc"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    trace = bambi.Model(formula, data, **options).fit(
-        inference_method="nutpie", chains=4, draws=1000, tune=1000, progressbar=False
-    )
-    return [
-        values.to_numpy() for name, values in trace.posterior.data_vars.items() if "|" not in name or "sigma" in name
-    ]
-
-
-def bambi_softmax(x: np.ndarray, y: np.ndarray) -> Draws:
-    """With Bambi's own priors and a baseline class."""
+def bambi_softmax(x: np.ndarray, y: np.ndarray) -> tuple[Any, Any]:
+    """The model and its trace, with Bambi's own priors and a baseline class."""
     data = pd.DataFrame(x).add_prefix("x")
     return _bambi(f"y ~ {' + '.join(data)}", data.assign(y=pd.Categorical(y)), family="categorical")
 
 
-def bambi_flux(data: pd.DataFrame) -> Draws:
+def bambi_flux(data: pd.DataFrame) -> tuple[Any, Any]:
     """With Bambi's own priors, under which intercepts and slopes are uncorrelated."""
-    return _bambi(
-        "log_flux ~ log_depth + (log_depth | biome) + (log_depth | station)",
-        data.astype({"biome": str, "station": str}),
-    )
+    return _bambi("log_flux ~ log_depth + (log_depth | biome) + (log_depth | station)", bambi_labels(data))
+
+
+def bambi_labels(data: pd.DataFrame) -> pd.DataFrame:
+    return data.astype({"biome": str, "station": str})
+
+
+def bambi_draws(fit: Callable[..., tuple[Any, Any]], *data: Any) -> Draws:
+    """Of what hbstan samples too, which leaves out the groups' own effects."""
+    variables = fit(*data)[1].posterior.data_vars
+    return {name: values.to_numpy() for name, values in variables.items() if "|" not in name or "sigma" in name}
+
+
+def _bambi(formula: str, data: pd.DataFrame, **options: Any) -> tuple[Any, Any]:
+    import bambi
+
+    for name in ("bambi", "pymc"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    model = bambi.Model(formula, data, **options)
+    return model, model.fit(inference_method="nutpie", chains=4, draws=1000, tune=1000, progressbar=False)
+
+
+def nltk_trigrams(text: Iterable[list[str]], min_count: int = 1) -> Any:
+    from nltk.lm import KneserNeyInterpolated, Vocabulary
+    from nltk.lm.preprocessing import padded_everygram_pipeline
+
+    grams, words = padded_everygram_pipeline(3, list(text))
+    model = KneserNeyInterpolated(3, discount=0.85, vocabulary=Vocabulary(words, unk_cutoff=min_count))
+    model.fit(grams)
+    return model
+
+
+def nltk_perplexity(model: Any, text: Iterable[list[str]]) -> float:
+    padded = (["<s>", "<s>", *sentence, "</s>"] for sentence in text)
+    return model.perplexity([gram for words in padded for gram in zip(words, words[1:], words[2:])])
