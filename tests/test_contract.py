@@ -58,6 +58,12 @@ def test_results(name, fitted):
     assert len(model.summary()) and list(model.population()) == ["median", "lower", "upper"]
 
 
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.columns])
+def test_the_columns_that_a_report_lists_repeat_the_fit(name, fitted):
+    again = fitted(name)._variant().fit(*CASES[name].data, **fitted(name)._columns())
+    pd.testing.assert_frame_equal(again.summary(), fitted(name).summary())
+
+
 @every_model
 def test_before_fitting(name):
     model = CASES[name].unfitted()

@@ -22,7 +22,7 @@ NATIVE_PROGRAMS = {"softmax", "neural"}
 _SUFFIX = ".exe" if os.name == "nt" else ""
 # stanc's optimiser only helps gradients, and it miscompiles this program's returns from inside loops.
 _UNOPTIMISED_PROGRAMS = {"pitman_yor"}
-# Indexes are checked once, by the bounds on each program's data.
+# Range checks slow the inner loops, and hbstan builds every index itself.
 _FLAGS = "-fno-math-errno -DNDEBUG -DSTAN_NO_RANGE_CHECKS"
 
 

@@ -36,7 +36,8 @@ class Network:
         if len(hidden) > 1:
             return (hidden @ output[:, 1:] + output[:, :1]).transpose(1, 2, 0)
         output = output.transpose(1, 2, 0)
-        return (hidden[0] @ output[1:].reshape(len(output) - 1, -1)).reshape(len(x), *output.shape[1:]) + output[0]
+        with_bias = np.column_stack([np.ones(len(x), x.dtype), hidden[0]])
+        return (with_bias @ output.reshape(len(output), -1)).reshape(len(x), *output.shape[1:])
 
 
 @dataclass(frozen=True)

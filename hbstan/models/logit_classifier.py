@@ -40,10 +40,15 @@ class LogitClassifier(Classifier):
         raise NotImplementedError
 
     def _link(self, logits: Array) -> Array:
-        logits -= logits.max(axis=1, keepdims=True)
-        np.exp(logits, out=logits)
-        logits /= logits.sum(axis=1, keepdims=True)
-        return logits
+        """Probabilities, made in place."""
+        odds = _odds(logits)
+        odds /= odds.sum(axis=1, keepdims=True)
+        return odds
+
+    def _mean_link(self, logits: Array) -> Array:
+        """The mean of `_link` over the draws, in fewer passes."""
+        odds = _odds(logits)
+        return (odds @ (1 / odds.shape[2] / odds.sum(axis=1))[..., None])[..., 0]
 
     def _target(self, y: Any, frame: pd.DataFrame) -> tuple[Array, pd.Index]:
         """(rows, classes) of counts, from labels or from a column per class."""
@@ -94,9 +99,11 @@ class LogitClassifier(Classifier):
             raise DataError(f"Column {np.argmin(used) + 1} of y has no counts. Leave that class out.")
         return used
 
+    def _precision(self, frame: pd.DataFrame) -> Any:
+        return np.float32 if len(frame) * len(self.classes_) * PREDICTIVE_DRAWS > _SINGLE_PRECISION_FROM else float
+
     def _probabilities(self, frame: pd.DataFrame, draws: Any) -> Iterator[Array]:
-        large = len(frame) * len(self.classes_) * PREDICTIVE_DRAWS > _SINGLE_PRECISION_FROM
-        return map(self._link, self._logits(frame, draws, np.float32 if large else float))
+        return map(self._link, self._logits(frame, draws, self._precision(frame)))
 
     def _distinct(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
         first, position = frames.distinct_rows(frame) if len(frame) > 100 else (np.arange(len(frame)),) * 2
@@ -104,9 +111,8 @@ class LogitClassifier(Classifier):
 
     def _mean_probability(self, frame: pd.DataFrame, plug_in: bool) -> Array:
         rows, position = self._distinct(frame)
-        parts = [
-            each.mean(axis=2) for each in self._probabilities(rows, self._plug_in() if plug_in else self.predictive_)
-        ]
+        draws = self._plug_in() if plug_in else self.predictive_
+        parts = list(map(self._mean_link, self._logits(rows, draws, self._precision(rows))))
         return np.vstack(parts).astype(float).clip(1e-300)[position]
 
     def _log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:
@@ -169,6 +175,13 @@ class LogitClassifier(Classifier):
 
     def _fitted_to(self) -> str:
         return f"{self.weight_:,.0f} rows of {self.n_features_in_:,} features, with {len(self.classes_):,} classes"
+
+
+def _odds(logits: Array) -> Array:
+    """In place, and in proportion to the probabilities. Only extreme logits need shifting to stay in range."""
+    if logits.max() > 40 or logits.min() < -40:
+        logits -= logits.max(axis=1, keepdims=True)
+    return np.exp(logits, out=logits)
 
 
 def scale_option(scale: Any, default: PositivePrior) -> PositivePrior | float:

@@ -94,7 +94,7 @@ class NestedRegression(Model):
         numeric = [name for name, values in table.items() if holds_numbers(values)]
         varying = numeric if varying is None else frames.names_of(varying)
         labels.locate(pd.Index(numeric), pd.Index(varying), "numeric feature")
-        self.columns_ = {"response": response, "group": group, "varying": varying}
+        self.columns_ = {"response": response, "group": group, "features": features, "varying": varying}
         unit = None if self.unit is None else check_between("unit", self.unit)
         outcome = frames.column(frame, response)
         self.design_ = LinearDesign.of(table[[*varying, *table.columns.drop(varying)]], outcome, unit)

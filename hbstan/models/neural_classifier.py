@@ -159,10 +159,13 @@ class NeuralClassifier(LogitClassifier):
         width = max(len(draws.input) * self.hidden, len(draws.output) * len(self.classes_))
         for piece in row_blocks(frame, draws.input.shape[1]):
             design = self.encoding_.design(piece, dtype=dtype)
-            yield from (draws.logits(design[rows]) for rows in blocks(len(design), width, 2**20))
+            yield from (draws.logits(design[rows]) for rows in blocks(len(design), width, 2**18))
 
     def _link(self, logits: Array) -> Array:
         return expit(logits) if self.many_labels_ else super()._link(logits)
+
+    def _mean_link(self, logits: Array) -> Array:
+        return expit(logits).mean(axis=2) if self.many_labels_ else super()._mean_link(logits)
 
     def _plug_in(self) -> Network:
         if len(self.draws_.input) > 1:

@@ -270,6 +270,11 @@ class Overhypothesis(GroupedCounts):
         )
         return f"{size} with {len(self.tallies_):,} features"
 
+    def _priors(self) -> dict[str, str]:
+        discovered = self._is_fitted() and self.objects_ is not None
+        process = f"Chinese restaurant process ({self.category_concentration})"
+        return super()._priors() | ({"categories": process} if discovered else {})
+
     def _findings(self) -> dict[str, pd.DataFrame]:
         found = {} if self.objects_ is None else {"Discovered categories": self.categories().to_frame()}
         return {"Concentration of each feature": self.summary(), **self._kind_findings(), **found}
@@ -278,6 +283,6 @@ class Overhypothesis(GroupedCounts):
         def same_category(ax: Any) -> Any:
             matrix = self.same_category()
             shown = evenly(len(matrix), 400)
-            return plots.same_kind(matrix.iloc[shown, shown], "Probability of the same category", ax=ax)
+            return plots.same_kind(matrix.iloc[shown, shown], "Object", "category", ax=ax)
 
         return super()._plots() | ({} if self.objects_ is None else {"same_category": same_category})

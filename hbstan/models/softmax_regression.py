@@ -154,9 +154,9 @@ class SoftmaxRegression(LogitClassifier):
             unseen_effects = [
                 (rows, self._new_level(draws, 0, column)) for column, rows in unseen.items() if rows.any()
             ]
-            for rows in blocks(len(piece), coef[0].size, max(2**17, coef.size // 2)):
-                logits = (design[rows] @ coef[1:].reshape(len(coef) - 1, -1)).reshape(-1, *coef.shape[1:])
-                logits += coef[0]
+            design = np.column_stack([np.ones(len(design), dtype), design])
+            for rows in blocks(len(piece), coef[0].size, max(2**16, coef.size // 2)):
+                logits = (design[rows] @ coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:])
                 for block, effect in enumerate(effects):
                     own = effect[level[block, rows]]
                     own[level[block, rows] < 0] = new_levels[block]

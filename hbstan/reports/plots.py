@@ -105,14 +105,14 @@ def prior_posterior(prior: Array, posterior: Array, label: str, *, ax: Any = Non
     return ax
 
 
-def same_kind(matrix: pd.DataFrame, label: str = "Probability of the same kind", *, ax: Any = None) -> Any:
-    """The result of `same_kind()`, with like groups side by side."""
+def same_kind(matrix: pd.DataFrame, item: str = "Group", part: str = "kind", *, ax: Any = None) -> Any:
+    """The result of `same_kind()`, or of `same_category()`, with like rows side by side."""
     from scipy.cluster import hierarchy
 
     distances = 1 - matrix.to_numpy()[np.triu_indices(len(matrix), 1)]
     order = hierarchy.leaves_list(hierarchy.linkage(distances.clip(0), "average")) if len(matrix) > 1 else [0]
-    ax = heatmap(matrix.iloc[order, order], label, ax=ax)
-    ax.set(xlabel="Group", ylabel="Group")
+    ax = heatmap(matrix.iloc[order, order], f"Probability of the same {part}", ax=ax)
+    ax.set(xlabel=item, ylabel=item)
     return ax
 
 

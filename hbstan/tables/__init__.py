@@ -1,1 +1,1 @@
-"""Read files, encode labels and count."""
+"""Check columns, encode labels and features, and count."""
