@@ -224,7 +224,9 @@ def main() -> None:
         ranks = calibrate(name, args.replications, args.seed)
         p_values = ", ".join(f"{quantity} {p:.3f}" for quantity, p in uniformity(ranks).items())
         print(f"{name}: {ranks['passed'].sum()} of {len(ranks)} default fits passed; p = {p_values}", flush=True)
+        ranks.to_csv(args.output / f"calibration_{name}.csv", index=False)
         ranks.drop(columns="passed").hist(bins=np.arange(0, 101, 10), grid=False)
+        pyplot.tight_layout()
         pyplot.savefig(args.output / f"calibration_{name}.png")
 
 

@@ -159,4 +159,5 @@ def _make(command: list[str], folder: Path, environment: dict[str, str]) -> None
         raise
     if process.returncode:
         lines = [line[:300] for line in output.splitlines() if line.strip()]
-        raise EngineError(f"Building with the CmdStan in {folder} failed:\n" + "\n".join(lines[-15:]))
+        remedy = "If that CmdStan is yours, activate its environment, or set CMDSTAN=none to have hbstan fetch one."
+        raise EngineError("\n".join([f"Building with the CmdStan in {folder} failed:", *lines[-15:], remedy]))
