@@ -53,7 +53,7 @@ def executable(program: str | Path) -> Path:
 
 
 def build_all() -> Iterator[str]:
-    """Build every program, a few at a time as each takes about 2 GB, yielding their names."""
+    """Build every program, a few at a time as each takes up to 4 GB, yielding their names."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 3)) as pool:
         yield from (name for name, _ in zip(programs(), pool.map(executable, programs())))
 

@@ -80,6 +80,7 @@ def structure(args: argparse.Namespace) -> None:
 def counts(args: argparse.Namespace) -> None:
     data = simulate.bags(2000, 30, args.seed)[0]
     others = {"nutpie": partial(peers.nutpie_counts, data), "NumPyro": partial(peers.numpyro_counts, data)}
+    others["NumPyro, chains in turn"] = partial(peers.numpyro_counts, data, "sequential")
     race("counts, 2,000 x 30", args.limit, partial(hb.DirichletMultinomial().fit, data), **others)
 
 
@@ -91,6 +92,8 @@ def softmax(args: argparse.Namespace) -> None:
             "nutpie": partial(peers.nutpie_softmax, *data, low_rank=False),
             "NumPyro": partial(peers.numpyro_softmax, *data),
         }
+        if data[0].size >= 100_000:  # parallel chains fill the memory
+            others["NumPyro, chains in turn"] = partial(peers.numpyro_softmax, *data, "sequential")
         if shape[0] == 5000:
             others["Bambi"] = partial(peers.bambi_draws, peers.bambi_softmax, *data)
         race(name, args.limit, partial(hb.SoftmaxRegression(scale=1).fit, *data), **others)

@@ -24,12 +24,14 @@ def _nutpie(model: Any, names: list[str], **options: Any) -> Draws:
     return {name: trace.posterior[name].to_numpy() for name in names}
 
 
-def _numpyro(model: Any, names: list[str], **options: Any) -> Draws:
+def _numpyro(model: Any, names: list[str], chains: str = "parallel") -> Draws:
     import jax
     from numpyro.infer import MCMC, NUTS
 
     jax.config.update("jax_enable_x64", True)
-    sampler = MCMC(NUTS(model, **options), num_warmup=1000, num_samples=1000, num_chains=4, progress_bar=False)
+    sampler = MCMC(
+        NUTS(model), num_warmup=1000, num_samples=1000, num_chains=4, chain_method=chains, progress_bar=False
+    )
     sampler.run(jax.random.key(np.random.default_rng().integers(2**31)))
     return {name: np.asarray(sampler.get_samples(group_by_chain=True)[name]) for name in names}
 
@@ -89,7 +91,7 @@ def nutpie_counts(*tables: np.ndarray, exponential: bool = False, uniform: bool 
     return _nutpie(model, [variable.name for variable in model.free_RVs])
 
 
-def numpyro_counts(counts: np.ndarray) -> Draws:
+def numpyro_counts(counts: np.ndarray, chains: str = "parallel") -> Draws:
     import numpyro
     from numpyro import distributions as dist
 
@@ -99,7 +101,7 @@ def numpyro_counts(counts: np.ndarray) -> Draws:
         shapes = base / (spread**2 * (base * (1 - base)).mean())
         numpyro.sample("y", dist.DirichletMultinomial(shapes, counts.sum(axis=1)), obs=counts)
 
-    return _numpyro(model, ["base", "spread"])
+    return _numpyro(model, ["base", "spread"], chains)
 
 
 def nutpie_softmax(x: np.ndarray, y: np.ndarray, low_rank: bool = True) -> Draws:
@@ -112,7 +114,7 @@ def nutpie_softmax(x: np.ndarray, y: np.ndarray, low_rank: bool = True) -> Draws
     return _nutpie(model, ["intercept", "coef"], adaptation="low_rank" if low_rank else "diag")
 
 
-def numpyro_softmax(x: np.ndarray, y: np.ndarray) -> Draws:
+def numpyro_softmax(x: np.ndarray, y: np.ndarray, chains: str = "parallel") -> Draws:
     import numpyro
     from numpyro import distributions as dist
 
@@ -121,7 +123,7 @@ def numpyro_softmax(x: np.ndarray, y: np.ndarray) -> Draws:
         coef = numpyro.sample("coef", dist.ZeroSumNormal(1.0, (int(y.max()) + 1,)).expand([x.shape[1]]))
         numpyro.sample("y", dist.Categorical(logits=intercept + x @ coef), obs=y)
 
-    return _numpyro(model, ["intercept", "coef"])
+    return _numpyro(model, ["intercept", "coef"], chains)
 
 
 def bambi_softmax(x: np.ndarray, y: np.ndarray) -> tuple[Any, Any]:
