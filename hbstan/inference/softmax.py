@@ -24,6 +24,8 @@ _SINGLE_PRECISION_FROM = 5_000_000
 # "auto" samples while a gradient takes about this many multiply-adds, which is a few minutes in all.
 _NUTS_BUDGET = 16_000_000
 _MOST_WATCHED = 600
+# Separable classes under a wide prior make a cliff in the density, at which even small steps can diverge.
+_BESIDE_A_WALL = sampling.Attempt(1000, 0.9997, depth=12)
 Names = tuple[Sequence[str], Sequence[str], Sequence[Any]]
 
 
@@ -140,7 +142,7 @@ def _sample(
     first = sampling.Attempt(75, 0.8, "unit_e") if gaussian else sampling.Attempt(250, 0.85)
     start = sampling.near_origin(len(learnt) + peak.coef.size)
     output, run = sampling.sample(
-        "softmax", whitening.stan_data(), start, monitor, settings, (first, *sampling.CAREFUL)
+        "softmax", whitening.stan_data(), start, monitor, settings, (first, *sampling.CAREFUL, _BESIDE_A_WALL)
     )
     return labelled(whitening.coef(output), output["log_scale"]), run
 
