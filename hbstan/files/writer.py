@@ -32,7 +32,7 @@ def write_tables(tables: Iterable[pd.DataFrame], stream: TextIO, form: str) -> N
 
 
 def _write_delimited(table: pd.DataFrame, stream: TextIO, delimiter: str, header: bool) -> None:
-    """Arrow formats numbers ten times as fast as pandas does, but it quotes all text or none."""
+    """Arrow formats numbers far faster than pandas does, but it quotes all text or none."""
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
