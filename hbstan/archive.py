@@ -128,6 +128,14 @@ def _parts(value: Any) -> tuple[str, Any]:
     raise DataError(f"Cannot save {value!r} of type {type(value).__name__}. Convert such labels to text.")
 
 
+def _index(values: Any, dtype: str, name: Any) -> pd.Index:
+    try:
+        kind = pd.api.types.pandas_dtype(dtype)
+    except (TypeError, NotImplementedError):
+        kind = None  # pandas cannot parse the names that it gives some Arrow types and time zones
+    return pd.Index(values, dtype=kind, name=name, tupleize_cols=False)
+
+
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "dict": lambda *items: dict(items),
     "tuple": lambda *items: items,
@@ -138,7 +146,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "categorical": lambda codes, levels, ordered, name: pd.Index(
         pd.Categorical.from_codes(codes, levels, ordered), name=name
     ),
-    "index": lambda values, dtype, name: pd.Index(values, dtype=dtype, name=name, tupleize_cols=False),
+    "index": _index,
     "series": lambda values, index: pd.Series(values, index),
     "frame": lambda values, index, names: pd.DataFrame(dict(enumerate(values)), index).set_axis(names, axis=1),
     "interval": pd.Interval,
