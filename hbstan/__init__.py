@@ -6,6 +6,7 @@ from typing import Any
 from hbstan.errors import (
     ConvergenceWarning,
     DataError,
+    DataWarning,
     EngineError,
     FormatError,
     HbstanError,
@@ -27,6 +28,7 @@ _MODULES = {"priors": "priors", "plots": "reports.plots"}
 __all__ = [
     "ConvergenceWarning",
     "DataError",
+    "DataWarning",
     "EngineError",
     "FormatError",
     "HbstanError",

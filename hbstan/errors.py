@@ -15,6 +15,10 @@ class DataError(HbstanError, ValueError):
     """The data cannot be used as given."""
 
 
+class MissingValueError(DataError):
+    """A value that the model needs is missing."""
+
+
 class OptionError(HbstanError, ValueError):
     """A prior or an option is invalid."""
 
@@ -33,6 +37,10 @@ class FormatError(HbstanError, ValueError):
 
 class ConvergenceWarning(UserWarning):
     """The fit failed its diagnostics, so its results may be wrong."""
+
+
+class DataWarning(UserWarning):
+    """The table was used as given, but it may not hold what was meant."""
 
 
 def suggestion(name: Any, known: Iterable[Any]) -> str:

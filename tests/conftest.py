@@ -18,6 +18,15 @@ def fitted():
 
 
 @pytest.fixture
+def file(tmp_path):
+    def write(content, name="data"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
 def cli(capsys):
     def run(*arguments):
         capsys.readouterr()

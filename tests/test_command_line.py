@@ -15,7 +15,7 @@ from hbstan.cli.parser import build_parser
 
 TABLE = pd.DataFrame(
     {
-        "hospital": ["007", "7", "NA", "Zürich, St. Anna"],
+        "hospital": ["007", "8", "NA", "Zürich, St. Anna"],
         "deaths": [0, 18, 1046, 8],
         "operations": [47, 148, 12810, 1190],
     }
@@ -61,15 +61,6 @@ VARIANTS = {
 }
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="data"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
-
-
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_files_as_people_save_them(variant, cli, file):
     status, out, err = cli("rates", file(VARIANTS[variant]), *RATES, "--format", "json")
@@ -88,7 +79,7 @@ def test_files_as_people_save_them(variant, cli, file):
         ("A title\n\n" + CLEAN.replace("18,", "<5,"), "Column 'deaths', line 5: '<5' is not a number"),
         (CLEAN.replace("NA,", ","), "Column 'hospital', line 4: a missing value"),
         (CLEAN.replace('"', ""), "Line 5 has 4 cells"),
-        (CLEAN.replace("7,18,148", "7"), "Line 3 has 1 cells"),
+        (CLEAN.replace("8,18,148", "8"), "Line 3 has 1 cells"),
         (CLEAN + "England,1072,14195\n", "Line 6 looks like a total"),
         (CLEAN + "North total,18,195\n", "Line 6 looks like a total"),
         (CLEAN + "na,1,2\n", "--case merge"),
@@ -167,6 +158,7 @@ def test_every_help_has_an_example_that_runs(cli, tmp_path, monkeypatch, file):
     for name in ("train.txt", "held_out.txt"):
         file("\n".join(map(" ".join, TEXT)), name)
     file("action,democrat,republican\ncall,0,3\nskip,1,0\n", "costs.csv")
+    cli("rates", file(CLEAN, "this_week.csv"), *RATES, "--save", "hospitals.hbstan")
     for command in build_parser()._subparsers._group_actions[0].choices:
         example = cli(command, "--help")[1].split("example:\n")[1]
         status, out, err = cli(*shlex.split(example)[1:])

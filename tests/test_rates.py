@@ -131,7 +131,9 @@ def test_one_group_and_an_empty_one():
 
 
 def test_billions_of_trials():
-    row = fit([1_000_000_000], [3_000_000_000]).summary().iloc[0]
+    assert fit([1_000_000_000], [3_000_000_000]).predict().iloc[0] == pytest.approx(1 / 3, rel=1e-5)
+    # The binomial sd is the answer only under a prior that rules out concentrations of a billion.
+    row = fit([1_000_000_000], [3_000_000_000], concentration=priors.Gamma(2, 0.1)).summary().iloc[0]
     assert row["trials"] == 3e9 and [row["mean"], row["sd"]] == pytest.approx([1 / 3, math.sqrt(2 / 9 / 3e9)], rel=1e-5)
 
 

@@ -11,7 +11,7 @@ from hbstan.analysis.held_out import HeldOut
 from hbstan.cli.roles import chosen_features, feature_roles, roles_of
 from hbstan.cli.session import Session, note
 from hbstan.errors import OptionError, check_whole
-from hbstan.files.reader import gathered
+from hbstan.files.sheet import gathered
 from hbstan.tables import labels
 
 MODELS = {
@@ -27,7 +27,7 @@ def classify(session: Session) -> int:
     if (many_labels or args.hidden is not None) and args.model != "neural":
         raise OptionError("--hidden, and several --target columns (many labels), need --model neural.")
     reader = session.reader([*args.target, args.weight, *(args.features or [])])
-    roles = roles_of(**{"number" if many_labels else "category": args.target}) | roles_of(number=args.weight)
+    roles = roles_of(**{"number" if many_labels else "category": args.target}) | roles_of(weight=args.weight)
     features = [name for name in chosen_features(session, reader, list(roles)) if name not in roles]
     chunks = reader.chunks(roles | feature_roles(session, reader, features))
     model = getattr(hb, MODELS[args.model])(

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 import hbstan as hb
-from hbstan.cli.roles import chosen_features, feature_roles, roles_of
+from hbstan.cli.roles import chosen_features, feature_roles, rate_roles, roles_of
 from hbstan.cli.session import Session, note
 from hbstan.errors import OptionError
-from hbstan.files.reader import gathered
-from hbstan.tables.chunks import peek
-from hbstan.tables.totals import named_as_total
+from hbstan.files.sheet import gathered
 
 
 def _prior_options(session: Session) -> dict[str, Any]:
@@ -29,11 +27,12 @@ def _prior_options(session: Session) -> dict[str, Any]:
 
 def rates(session: Session) -> int:
     args = session.args
-    outcome = {"count": [args.successes, args.trials]} if args.trials else {"outcome": args.successes}
-    roles = roles_of(label=args.group, feature=args.covariates, **outcome, number=args.expected)
+    roles, covariates = rate_roles(args.group, args.successes, args.trials, args.expected), args.covariates or []
+    reader = session.reader([*roles, *covariates])
     model = hb.HierarchicalBeta(**_prior_options(session))
     names = ("group", "successes", "trials", "success_value", "covariates", "expected")
-    model.fit(session.reader(list(roles)).chunks(roles), **{name: getattr(args, name) for name in names})
+    chunks = reader.chunks(feature_roles(session, reader, covariates) | roles)
+    model.fit(chunks, **{name: getattr(args, name) for name in names})
     table = model.summary(by=args.by, interval=args.interval)
     if args.outliers is not None:
         if args.by not in (None, args.group[-1]):
@@ -47,21 +46,9 @@ def counts(session: Session) -> int:
     roles = roles_of(label=[*args.group, args.level, args.kind], count=args.count)
     reader = session.reader(list(roles))
     levels = [] if args.level else chosen_features(session, reader, list(roles))
-    first, chunks = peek(reader.chunks(roles | roles_of(count=levels)))
-    values = first[levels].to_numpy(dtype=float)
-    totals = first[levels].columns[
-        named_as_total(first[levels].columns) & (2 * values == values.sum(axis=1, keepdims=True)).all(axis=0)
-    ]
-    if len(totals):
-        note(f"Column {totals[0]!r} is the sum of the others, and is left out.")
+    chunks = reader.chunks(roles | roles_of(count=levels), levels=levels)
     model = hb.DirichletMultinomial(**_prior_options(session))
-    model.fit(
-        (chunk.drop(columns=totals) for chunk in chunks),
-        group=args.group,
-        level=args.level,
-        count=args.count,
-        kind=args.kind,
-    )
+    model.fit(chunks, group=args.group, level=args.level, count=args.count, kind=args.kind)
     table = model.predict_proba() if args.means else model.summary(interval=args.interval)
     if model.kinds != 1:
         kinds = model.partition().to_numpy()
@@ -122,7 +109,7 @@ def ngram(session: Session) -> int:
     model = hb.NGramModel(
         order=args.order, discount=args.discount, min_count=args.min_count, **session.sampler_options()
     )
-    table = model.fit(session.sequences(args.file, args.characters)).summary(interval=args.interval)
+    table = model.fit(session.sequences(None, args.characters)).summary(interval=args.interval)
     if args.test:
         note(f"Perplexity on {args.test}: {model.perplexity(session.sequences(args.test, args.characters)):.2f}")
     return session.deliver(model, [table])

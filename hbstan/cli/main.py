@@ -6,13 +6,14 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 
-from hbstan.cli.parser import build_parser, for_the_shell
-from hbstan.errors import ConvergenceWarning, HbstanError
+from hbstan.cli.messages import for_the_shell
+from hbstan.cli.parser import build_parser
+from hbstan.errors import ConvergenceWarning, DataWarning, HbstanError, MissingValueError
 
-_MODULES = {"classify": "classify", "predict": "saved", "report": "saved"}
+_MODULES = {"classify": "classify", "predict": "saved", "update": "saved", "report": "saved"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,6 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with ExitStack() as cleanup, warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the command says so itself
+            warnings.simplefilter("ignore", DataWarning)  # the reader has dealt with totals
             status = _run(args, cleanup)
             sys.stdout.flush()
             return status
@@ -34,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("HBSTAN_DEBUG"):
             raise
-        print(f"hbstan: error: {_message(error)}", file=sys.stderr)
+        print(f"hbstan: error: {_message(error, args.own_options)}", file=sys.stderr)
         return 1
 
 
@@ -53,11 +55,12 @@ def _run(args: argparse.Namespace, cleanup: ExitStack) -> int:
     return getattr(module, args.command)(Session(args, cleanup))
 
 
-def _message(error: Exception) -> str:
+def _message(error: Exception, options: Collection[str]) -> str:
     from hbstan.tables.display import printable
 
     if isinstance(error, HbstanError):
-        message = for_the_shell(str(error))
+        remedy = " To leave out such rows, pass --missing drop." * isinstance(error, MissingValueError)
+        message = for_the_shell(f"{error}{remedy}", options)
     elif isinstance(error, OSError) and error.filename:
         message = f"Cannot read {error.filename}: {error.strerror}."
     elif isinstance(error, UnicodeError) or str(error).startswith("unknown encoding"):

@@ -1,26 +1,10 @@
 """The command line's arguments. Nothing heavy is imported here, so `--help` is instant."""
 
 import argparse
-import re
 import sys
 from typing import Any, NoReturn
 
 from hbstan.version import __version__
-
-# Messages are written for Python's arguments; these are their options.
-_OPTIONS: dict[str, Any] = {
-    r"\b(success_value|allow_new|min_count)(=True|=)?": lambda found: "--" + found[1].replace("_", "-"),
-    r"\b(trials|group|kinds?|levels?|count|expected|pseudocounts|exemplar)=(?![\w\"])": r"--\1",
-    r"\bn_draws\b": "--draws",
-    r"\brandom_state\b": "--seed",
-    r"predict_proba\(\)": "--means",
-}
-
-
-def for_the_shell(message: str) -> str:
-    for pattern, option in _OPTIONS.items():
-        message = re.sub(rf"(?<!['\w]){pattern}(?!')", option, message)
-    return message
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,8 +22,10 @@ def build_parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"hbstan {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_rates, _counts, _objects, _classify, _regress, _ngram, _predict, _report, _setup):
+    for add in (_rates, _counts, _objects, _classify, _regress, _ngram, _predict, _update, _report, _setup):
         add(commands)
+    for command in commands.choices.values():
+        command.set_defaults(own_options=frozenset(command._option_string_actions))
     return parser
 
 
@@ -65,25 +51,48 @@ def _results(parser: Any, intervals: bool = True, fits: bool = True) -> None:
     if intervals:
         group.add_argument("--interval", type=float, default=0.95, metavar="P", help="each one's probability (0.95)")
     if fits:
-        group.add_argument("--report", metavar="HTML", help="write a self-contained report")
-        group.add_argument("--save", metavar="MODEL", help="save the fitted model")
+        _keeping(group)
         group.add_argument("--seed", type=int, metavar="N", help="make the run repeatable")
         group.add_argument("--draws", type=int, default=4000, metavar="N", help="posterior draws (4000)")
 
 
+def _keeping(parser: Any) -> None:
+    parser.add_argument("--report", metavar="HTML", help="write a self-contained report")
+    parser.add_argument("--save", metavar="MODEL", help="save the fitted model")
+
+
+def _line_count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"takes a whole number of lines, not {text!r}")
+    return int(text)
+
+
 def _file(parser: Any, table: bool = True) -> None:
-    formats = "CSV, TSV, gzip, Excel, Parquet or example:NAME" if table else "text, which may be gzipped"
-    parser.add_argument("file", metavar="FILE", help=f"{formats}; - for standard input")
-    group = parser.add_argument_group("ambiguous files")
+    tables = "CSV or other delimited text, Excel, Parquet, Stata, SPSS, JSON lines or example:NAME"
+    parser.add_argument("file", metavar="FILE", help=f"{tables if table else 'text'}; - for standard input")
+    group = parser.add_argument_group("reading the file")
     group.add_argument("--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or Windows-1252")
+    group.add_argument("--skip", type=_line_count, metavar="N", help="leave out the first N lines")
     if not table:
         return
     group.add_argument("--sheet", metavar="NAME", help="of a workbook")
+    header = group.add_mutually_exclusive_group()
+    header.add_argument(
+        "--no-header", dest="header_rows", action="store_const", const=0, help="columns are 'column 1', 'column 2'..."
+    )
+    header.add_argument("--header-rows", type=_line_count, metavar="N", help="the header takes N rows")
+    group.add_argument("--transpose", action="store_true", help="swap rows and columns")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    group.add_argument("--where", **several, metavar="COLUMN=VALUE", help="use only these rows; != leaves rows out")
+    group.add_argument("--na-values", **several, metavar="TEXT", help="what else stands for a missing value")
+    group.add_argument(
+        "--missing", choices=["check", "drop"], default="check", help="drop leaves out rows that lack a value in use"
+    )
     group.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark")
     group.add_argument(
-        "--case", choices=["check", "merge", "keep"], default="check", help="labels that differ only in letter case"
+        "--case", choices=["check", "merge", "keep"], default="check", help="labels that differ only in case or form"
     )
-    group.add_argument("--totals", choices=["check", "drop", "keep"], default="check", help="rows that may be totals")
+    group.add_argument("--totals", choices=["check", "drop", "keep"], default="check", help="what may be totals")
 
 
 def _priors(parser: Any, kinds: bool) -> None:
@@ -105,6 +114,7 @@ def _rates(commands: Any) -> None:
     parser.add_argument("--trials", **_COLUMN, help="the denominators")
     parser.add_argument("--success-value", metavar="VALUE", help="the outcome that counts, unless it is yes, true or 1")
     parser.add_argument("--covariates", **_COLUMNS, help="attributes of whole groups")
+    parser.add_argument("--categorical", **_COLUMNS, default=[], help="covariates whose numbers are labels")
     parser.add_argument("--expected", **_COLUMN, help="counts of events that a risk model expects")
     parser.add_argument("--by", **_COLUMN, help="list this outer tier")
     parser.add_argument(
@@ -212,6 +222,15 @@ def _predict(commands: Any) -> None:
     )
     parser.add_argument("--characters", action="store_true", help="a language model's tokens are characters")
     _results(parser, fits=False)
+    _file(parser)
+
+
+def _update(commands: Any) -> None:
+    example = "hbstan update hospitals.hbstan this_week.csv --save hospitals.hbstan"
+    parser = _command(commands, "update", "Add new counts to a saved model of rates, and fit it again.", example)
+    parser.add_argument("saved_model", metavar="MODEL")
+    _results(parser, fits=False)
+    _keeping(parser)
     _file(parser)
 
 

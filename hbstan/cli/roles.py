@@ -13,6 +13,11 @@ def roles_of(**columns: Any) -> dict[Any, Any]:
     return {name: role for role, names in listed.items() for name in names if name is not None}
 
 
+def rate_roles(group: list[Any], successes: Any, trials: Any, expected: Any) -> dict[Any, Role]:
+    outcome = {"count": [successes, trials]} if trials is not None else {"outcome": successes}
+    return roles_of(label=group, **outcome, number=expected)
+
+
 def chosen_features(session: Session, reader: Reader, used: list[Any]) -> list[str]:
     ignored = {reader.position(name) for name in session.args.ignore}
     names = getattr(session.args, "features", None) or reader.others([name for name in used if name is not None])

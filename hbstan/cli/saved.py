@@ -1,17 +1,20 @@
-"""The commands that use a saved model: `predict` and `report`."""
+"""The commands that use a saved model: `predict`, `update` and `report`."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 import hbstan as hb
-from hbstan.cli.roles import roles_of
+from hbstan.cli.roles import rate_roles, roles_of
 from hbstan.cli.session import FAILED_CHECKS, Session, note
-from hbstan.errors import OptionError
+from hbstan.errors import DataError, OptionError
 from hbstan.files.columns import Role
-from hbstan.files.reader import Reader, gathered
-from hbstan.tables import bins, frames
+from hbstan.files.reader import Reader
+from hbstan.files.sheet import gathered
+from hbstan.tables import bins, frames, labels
+from hbstan.tables.rates import count_rates
 
 Tables = Iterator[pd.DataFrame]
 
@@ -25,6 +28,17 @@ def predict(session: Session) -> int:
     return session.deliver(model, apply(session, model))
 
 
+def update(session: Session) -> int:
+    model = hb.load(session.args.saved_model)
+    if not isinstance(model, hb.HierarchicalBeta):
+        raise OptionError(f"update takes a model of rates, not a {type(model).__name__}. Fit it again to all the data.")
+    roles = _counting_roles(model)
+    model.partial_fit(session.reader(list(roles)).chunks(roles, _rate_labels(model)))
+    if not session.args.save:
+        note("The saved model is unchanged. To keep this fit, pass --save.")
+    return session.deliver(model, [model.summary(interval=session.args.interval)])
+
+
 def report(session: Session) -> int:
     model = hb.load(session.args.saved_model)
     note(f"Wrote {model.report(session.args.output)}. {model.diagnostics().verdict()}")
@@ -36,7 +50,7 @@ def _by_row(
 ) -> Tables:
     """A result per row, under the columns that --keep names or else its line number."""
     keep = session.args.keep
-    for chunk in reader.chunks(roles_of(label=keep) | roles, known):
+    for chunk in reader.chunks(roles_of(copy=keep) | roles, known):
         yield _labelled(apply(chunk), chunk, keep)
 
 
@@ -82,16 +96,51 @@ def _tier_labels(groups: pd.Index) -> dict[Any, Any]:
     return {name: groups.unique(level) for level, name in enumerate(groups.names)}
 
 
+def _covariate_roles(model: Any) -> dict[Any, Role]:
+    if not model.groups_.columns.covariates:
+        return {}
+    return roles_of(category=list(model.groups_.features.levels), measure=model.groups_.features.numeric)
+
+
+def _counting_roles(model: Any) -> dict[Any, Role]:
+    columns = model.groups_.columns
+    return _covariate_roles(model) | rate_roles(columns.group, columns.successes, columns.trials, columns.expected)
+
+
+def _rate_labels(model: Any) -> dict[Any, Any]:
+    covariates = model.groups_.features.levels if model.groups_.columns.covariates else {}
+    return covariates | _tier_labels(model.groups_.table.index)
+
+
+def _refuse_new_counts(session: Session, model: Any) -> None:
+    """Predictions ignore the file's outcomes, so any but those that were fitted would seem to have been used."""
+    columns, fitted = replace(model.groups_.columns, covariates=[], expected=None), model.groups_.table
+    reader = session.reader(columns.group, note=lambda _: None)
+    if not reader.has(columns.successes):
+        return
+    if reader.has(columns.trials or columns.successes):
+        chunks = reader.chunks(rate_roles(columns.group, columns.successes, columns.trials, None))
+        given = count_rates((chunk.dropna() for chunk in chunks), columns).frame()  # a blank is there to be predicted
+        rows = labels.find(fitted.index, given.index)
+        if (given.to_numpy() == fitted[["successes", "trials"]].to_numpy()[rows] * (rows >= 0)[:, None]).all():
+            return
+    raise DataError(
+        f"Column {columns.successes!r} holds counts that the model was not fitted to, and predict would ignore them. "
+        "To add them to the model, run `hbstan update MODEL FILE`. For the rates as they stand, remove that column."
+    )
+
+
 def _rates(session: Session, model: Any) -> Tables:
+    _refuse_new_counts(session, model)
     args, columns = session.args, model.groups_.columns
     reader = session.reader(columns.group)
-    optional = roles_of(feature=columns.covariates, number=[columns.expected, columns.expected and columns.trials])
-    roles = roles_of(label=columns.group) | {name: role for name, role in optional.items() if reader.has(name)}
+    optional = _covariate_roles(model) | roles_of(number=[columns.expected, columns.expected and columns.trials])
+    roles = {name: role for name, role in optional.items() if reader.has(name)} | roles_of(label=columns.group)
 
     def apply(chunk: pd.DataFrame) -> pd.DataFrame:
         return model.summary(chunk, interval=args.interval, allow_new=args.allow_new)
 
-    return _by_row(session, reader, roles, _tier_labels(model.groups_.table.index), apply)
+    return _by_row(session, reader, roles, _rate_labels(model), apply)
 
 
 def _counts(session: Session, model: Any) -> Tables:
@@ -124,14 +173,14 @@ def _objects(session: Session, model: Any) -> Tables:
     features, group = model._features(), list(model._groups().names)
     known = dict(zip(features, model._levels()))
 
-    def rows(path: str | None, extra: list[Any]) -> pd.DataFrame:
+    def rows(path: str | None, extra: dict[Any, Role]) -> pd.DataFrame:
         reader = session.reader(features, path)
-        roles = roles_of(label=extra, category=[name for name in features if reader.has(name)])
+        roles = extra | roles_of(category=[name for name in features if reader.has(name)])
         return gathered(reader.chunks(roles, known))
 
     args = session.args
-    candidates = rows(None, args.keep if args.exemplar else [*args.keep, *group])
-    chosen = model.choose(candidates, exemplar=rows(args.exemplar, []) if args.exemplar else None)
+    candidates = rows(None, roles_of(copy=args.keep, label=[] if args.exemplar else group))
+    chosen = model.choose(candidates, exemplar=rows(args.exemplar, {}) if args.exemplar else None)
     yield _labelled(chosen.to_frame(), candidates, args.keep)
 
 
@@ -150,8 +199,10 @@ def _lines(session: Session, model: Any) -> Tables:
 
 
 def _sequences(session: Session, model: Any) -> Tables:
-    characters = session.args.characters or model._reads_characters()
-    sequences = session.sequences(session.args.file, characters)
+    args = session.args
+    if args.header_rows is not None or args.transpose or args.where or args.na_values or args.missing == "drop":
+        raise OptionError("A language model reads lines of text, not a table. Leave out the options for tables.")
+    sequences = session.sequences(None, args.characters or model._reads_characters())
     yield pd.DataFrame({"tokens": sequences.map(len), "log_probability": model.log_probability(sequences).to_numpy()})
 
 

@@ -1,18 +1,23 @@
 """What every command shares: its options for files, and delivering its results."""
 
 import argparse
+import functools
 import os
 import sys
+import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from hbstan.cli.parser import for_the_shell
+from hbstan.cli.messages import for_the_shell
 from hbstan.errors import HbstanError, OptionError
-from hbstan.files.reader import Reader, ReadOptions
+from hbstan.files.ledger import Ledger, Note
+from hbstan.files.options import Condition, ReadOptions
+from hbstan.files.reader import Reader
 from hbstan.files.sources import local_file, open_bytes, text_head
 from hbstan.files.writer import write_tables
 from hbstan.paths import replacing
@@ -27,9 +32,17 @@ def note(message: str) -> None:
     print(f"hbstan: {printable(message)}", file=sys.stderr)
 
 
+def _condition(text: str) -> Condition:
+    column, equals, value = text.partition("=")
+    if not equals or not column.removesuffix("!").strip():
+        raise OptionError(f"--where takes COLUMN=VALUE or COLUMN!=VALUE, not {text!r}.")
+    return Condition(column.removesuffix("!").strip(), value, negated=column.endswith("!"))
+
+
 class Session:
     def __init__(self, args: argparse.Namespace, cleanup: ExitStack) -> None:
-        self.args, self.cleanup = args, cleanup
+        self.args = args
+        self._local_file = functools.cache(lambda path: local_file(path, cleanup))  # a pipe can be read only once
         self._check_outputs()
 
     def _check_outputs(self) -> None:
@@ -45,30 +58,44 @@ class Session:
                 raise HbstanError(
                     f"Cannot write --{name} {path}: it must be a file in a folder that exists and is writable."
                 )
-            if any(other and Path(other).resolve() == Path(path).resolve() for other in taken):
+            replaces_its_model = name == "save" and self.args.command == "update"
+            others = [other for other in taken if not (replaces_its_model and other is given["saved_model"])]
+            if any(other and Path(other).resolve() == Path(path).resolve() for other in others):
                 raise OptionError(f"--{name} {path} would overwrite another file of this command. Choose another name.")
             if name == "output" and Path(path).suffix.lower() in _OTHER_FORMATS:
                 raise OptionError(f"--output writes .csv, .tsv or .json, not {Path(path).suffix}.")
             taken.append(path)
 
-    def reader(self, wanted: Sequence[Any], path: str | None = None) -> Reader:
+    def reader(self, wanted: Sequence[Any], path: str | None = None, note: Note = note) -> Reader:
+        """Of the main file, or of another at `path`, to which options about layout and rows do not apply."""
         args = self.args
         decimal = {"point": ".", "comma": ","}.get(args.decimal)
-        options = ReadOptions(args.encoding, None if path else args.sheet, decimal, args.case, args.totals)
-        return Reader(
-            local_file(path or args.file, self.cleanup), [name for name in wanted if name is not None], options, note
-        )
-
-    def sequences(self, path: str, characters: bool) -> pd.Series:
-        """The tokens of each line that has any, by line number."""
-        file = local_file(path, self.cleanup)
-        with open_bytes(file) as stream:
-            lines = (
-                stream.read().decode(text_head(file, self.args.encoding, note)[1]).removeprefix("\ufeff").splitlines()
+        options = ReadOptions(encoding=args.encoding, decimal=decimal, case=args.case, totals=args.totals)
+        if path is None:
+            options = replace(
+                options,
+                sheet=args.sheet,
+                skip=args.skip,
+                header_rows=args.header_rows,
+                transpose=args.transpose,
+                where=tuple(map(_condition, args.where)),
+                na_values=tuple(text.strip() for text in args.na_values),
+                drop_missing=args.missing == "drop",
             )
+        return Reader(self._local_file(path or args.file), [name for name in wanted if name is not None], options, note)
+
+    def sequences(self, path: str | None, characters: bool) -> pd.Series:
+        """The tokens of each line that has any, by line number, in the main file or in another at `path`."""
+        file, ledger = self._local_file(path or self.args.file), Ledger()
+        with open_bytes(file) as stream:
+            text = stream.read().decode(text_head(file, self.args.encoding, ledger.remark)[1])
+        lines = unicodedata.normalize("NFC", text.removeprefix("\ufeff")).splitlines()
+        skip = 0 if path else min(self.args.skip or 0, len(lines))
+        ledger.leave_out("by --skip", range(1, skip + 1))
+        ledger.report(note)
         tokens = {
             number: list(line.strip()) if characters else line.split()
-            for number, line in enumerate(lines, 1)
+            for number, line in enumerate(lines[skip:], skip + 1)
             if line.strip()
         }
         return pd.Series(tokens, dtype=object).rename_axis("line")
@@ -85,9 +112,10 @@ class Session:
         if getattr(args, "report", None):
             model.report(args.report)
         if not diagnostics.ok:
-            note(for_the_shell(" ".join([diagnostics.verdict(), *diagnostics.problems])))
+            note(for_the_shell(" ".join([diagnostics.verdict(), *diagnostics.problems]), args.own_options))
             if not args.force:
-                note("No results were written. Pass --force to have them anyway, or --report to see what went wrong.")
+                advice = "Pass --force to have them anyway. Pass --report to see what went wrong."
+                note(for_the_shell(f"No results were written. {advice}", args.own_options))
                 return FAILED_CHECKS
             tables = (table.assign(passed_checks=False) for table in tables)
         if getattr(args, "save", None):

@@ -1,4 +1,4 @@
-"""Turn a column's text into labels or numbers, as its role asks."""
+"""Turn a column's cells into labels or numbers, as its role asks."""
 
 from typing import Any, Literal
 
@@ -6,90 +6,190 @@ import numpy as np
 import pandas as pd
 
 from hbstan.arrays import Array
+from hbstan.errors import DataError
 from hbstan.files import numbers
-from hbstan.files.sources import Note
+from hbstan.files.ledger import Ledger
+from hbstan.files.options import ReadOptions
+from hbstan.tables import labels, measurements
 from hbstan.tables.frames import refuse
 
-# A label is always text, and "NA" is a label. An outcome is a label in any letter case. A category is text that
-# may be missing, a measure is a number that may be, and a feature is whichever of the two its values are.
-Role = Literal["label", "outcome", "category", "feature", "count", "number", "measure"]
-_MISSING_WORDS = ["na", "n/a", "#n/a", "nan", "null", "?"]
+Role = Literal[
+    "label",  # always text, and "NA" is a label
+    "copy",  # a label that only goes into the results, and so is never checked
+    "outcome",  # a label in any letter case, which may be missing
+    "category",  # text, which may be missing
+    "count",
+    "weight",  # a number that totals add up, as they do counts
+    "number",
+    "measure",  # a number, which may have a currency or percent sign, or a date
+    "feature",  # a category or a measure, as its values show
+]
+_NUMBER_ROLES = ("count", "weight", "number", "measure", "feature")
+_TRUTHS = ["TRUE", "FALSE", "YES"]
+_UNCLEAR_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?:[ T,].*)?|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}"
+_REMEMBERED_TEXTS = 2000
+_PADDED = "could be a number or a code. If the column holds numbers, remove their leading zeros."
+_AS_LABELS = "If the column holds labels, name it in --categorical. To leave it out, name it in --ignore."
 
 
 def _spelling_keys(texts: pd.Index) -> list[str]:
     plain = texts if texts.str.isascii().all() else texts.str.normalize("NFKC")
-    return plain.str.lower().str.removesuffix(".").tolist()
+    plain = plain.str.lower().str.removesuffix(".")
+    if (plain.str.startswith("0") | plain.str.endswith(".0")).any():  # spreadsheets drop zeros, and pandas adds one
+        plain = plain.str.replace(r"^0*(\d+?)(?:\.0)?$", r"\1", regex=True)
+    return plain.tolist()
+
+
+def _is_text(cells: pd.Series) -> bool:
+    """Text, among which a workbook may have typed numbers."""
+    if cells.dtype == object:
+        return pd.api.types.infer_dtype(cells) in ("string", "floating", "mixed", "empty")
+    kind = cells.cat.categories.dtype if isinstance(cells.dtype, pd.CategoricalDtype) else cells.dtype
+    return isinstance(kind, pd.StringDtype)
 
 
 class Column:
     """Cleans each distinct value once, and remembers what earlier chunks settled."""
 
-    def __init__(self, role: Role, known: Any, case: str, read_numbers: numbers.NumberReader, note: Note) -> None:
-        self.role, self.numbers, self.note, self.noted = role, read_numbers, note, False
-        self.case = "merge" if role == "outcome" else case
-        labels = [label for label in known if isinstance(label, str)]
-        self.spellings = dict(zip(_spelling_keys(pd.Index(labels, dtype=str)), labels))
-        self.accepted = set(labels)
+    def __init__(
+        self, name: Any, role: Role, known: Any, delimiter: str | None, options: ReadOptions, ledger: Ledger
+    ) -> None:
+        self.name, self.role, self.options, self.ledger = name, role, options, ledger
+        self.is_guessed, self.holds_dates = role == "feature", False
+        self.numbers = numbers.NumberReader(options.decimal, delimiter, role == "count", role in ("feature", "measure"))
+        self.case = {"outcome": "merge", "copy": "keep"}.get(role, options.case)
+        self.accepted = dict.fromkeys(label for label in known if isinstance(label, str))
+        keys = _spelling_keys(pd.Index(list(self.accepted), dtype=str)) if self.accepted else []
+        self.spellings = dict(zip(keys, self.accepted))
+        self.only_codes: bool | None = None  # whether every value so far is a few capitals
+        self.na_was_a_code: bool | None = None
+        self.first_texts: dict[str, None] = {}  # of a feature that was taken for labels
 
     def read(self, cells: pd.Series) -> Any:
-        kind = cells.cat.categories.dtype if isinstance(cells.dtype, pd.CategoricalDtype) else cells.dtype
-        if not isinstance(kind, pd.StringDtype):
-            return cells.astype("category" if self.role == "category" else cells.dtype).array
-        codes, seen = pd.factorize(cells)
+        cells = cells.rename(self.name)
+        if not _is_text(cells):
+            return self._typed(cells)
+        is_plain = self.role in _NUMBER_ROLES[:-1] and not self.options.na_values
+        if is_plain and (values := self.numbers.plain(cells, zeros_may_lead=not self.is_guessed)) is not None:
+            return values
+        codes, seen = labels.factorise(cells)
+        typed = np.array([isinstance(each, float) for each in seen] if cells.dtype == object else [False] * len(seen))
         texts = pd.Index(seen.astype(str)).str.strip()
         if not texts.str.isascii().all():
             texts = texts.str.normalize("NFC").str.replace("\xa0", " ")
-        if self.role == "feature" and (texts != "").any():
+        if self.role == "feature":
             self.role = self._decide(cells, codes, texts)
-        missing = self._missing(cells, texts)
-        codes = np.append(np.where(missing, -1, np.cumsum(~missing) - 1), -1)[codes]
-        if self.role in ("count", "number", "measure", "feature"):
-            return self.numbers(cells, codes, texts[~missing])
-        merged, labels = pd.factorize(self._spelt(cells, codes, texts[~missing]))
-        return pd.Categorical.from_codes(np.append(merged, -1)[codes], labels, validate=False)
+        present = ~self._missing(texts)
+        codes = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
+        texts, typed = texts[present], typed[present].astype(bool)
+        if self.role == "measure" and (self.holds_dates or measurements.are_dates(texts)):
+            self.holds_dates = True
+            return texts.array.take(codes, allow_fill=True)
+        if self.is_guessed:
+            self._watch(cells, codes, texts)
+        if self.role in _NUMBER_ROLES:
+            return self.numbers(cells, codes, texts, typed)
+        merged, spelt = pd.factorize(self._spelt(cells, codes, texts))
+        return pd.Categorical.from_codes(np.append(merged, -1)[codes], spelt, validate=False)
 
-    def _missing(self, cells: pd.Series, texts: pd.Index) -> Array:
-        blank = np.asarray(texts == "")
-        if self.role == "label":
-            return blank
-        words = np.asarray(texts.str.lower().isin([*_MISSING_WORDS, *["-", "."] * (self.role == "measure")]))
-        if (~(blank | words)).any() and texts[~(blank | words)].str.fullmatch("[A-Z]{2,5}").all():
-            words = words & (texts != "NA")  # among codes, it is Namibia or North America
-        if words.any() and not self.noted:
-            self.noted = True
-            self.note(f"Column {cells.name!r}: {texts[words][0]!r} is read as a missing value.")
-        return blank | words
+    def _typed(self, cells: pd.Series) -> Any:
+        if self.options.na_values:
+            cells = cells.mask(labels.codes_in(pd.Index(self.options.na_values).unique(), cells) >= 0)
+        holds_float_labels = self.role not in _NUMBER_ROLES and cells.dtype.kind == "f"
+        if holds_float_labels and cells.abs().max() < 2**53 and (cells.dropna() % 1 == 0).all():
+            cells = cells.astype("Int64")  # Stata and SPSS keep identifiers as floats
+        return cells.astype("category" if self.role == "category" else cells.dtype).array
+
+    def _missing(self, texts: pd.Index) -> Array:
+        declared = np.asarray(texts.isin(self.options.na_values)) & (self.role != "copy")
+        missing = declared | np.asarray(texts == "")
+        if self.role in ("label", "copy"):
+            return missing
+        dashes = ["-", "."] * (self.role == "measure")
+        words = np.asarray(texts.str.lower().isin([*numbers.MISSING_WORDS, *dashes])) & ~missing
+        is_na = np.asarray(texts == "NA") & ~missing
+        if self.role == "category" and self._na_is_a_code(texts[~(missing | words)], is_na.any()):
+            words &= ~is_na
+        for word in texts[words]:
+            self.ledger.remark("Read as missing", f"{word!r} in {self.name!r}")
+        return missing | words
+
+    def _na_is_a_code(self, others: pd.Index, occurs: bool) -> bool:
+        """Among codes, NA is Namibia or North America."""
+        if len(others) and self.only_codes is not False:
+            self.only_codes = bool(others.str.fullmatch("[A-Z]{2,5}").all() and not others.isin(_TRUTHS).any())
+        is_code = bool(self.only_codes or "NA" in self.accepted)
+        if self.na_was_a_code not in (None, is_code):
+            raise DataError(
+                f"Column {self.name!r}: 'NA' could be a code or a missing value. If it is a code, rename it. "
+                "If not, pass --na-values NA."
+            )
+        if occurs:
+            self.na_was_a_code = is_code
+            if is_code:
+                self.ledger.remark("'NA' is read as a code, unless you pass --na-values NA, in", repr(self.name))
+        return is_code
 
     def _decide(self, cells: pd.Series, codes: Array, texts: pd.Index) -> Role:
-        present = ~np.asarray(texts.str.lower().isin([*_MISSING_WORDS, "", "-", "."]))
-        numeric = np.logical_or(*numbers.readable(numbers.tidied(texts, units=True)).values())
-        if not present.any() or texts.str.fullmatch(r"0\d+").any():
-            return "category"
-        if numeric[present].all():
+        """A feature stays undecided while all its values are missing."""
+        absent = texts.str.lower().isin([*numbers.MISSING_WORDS, ""]) | texts.isin(self.options.na_values)
+        if absent.all():
+            return "feature"
+        present = texts[~absent & ~texts.isin(["-", "."])]
+        if measurements.are_dates(present):
             return "measure"
-        if numeric.sum() > max(10, 0.8 * present.sum()):
-            problem = "is not a number, unlike the rest of the column. Correct it, or name the column in --categorical."
-            refuse(cells, np.append(present & ~numeric, False)[codes], problem)
-        with_units = np.asarray(texts.str.fullmatch(r"-?[\d.,]+ ?[^\d\s]{1,5}"))
-        if with_units.sum() > max(20, 0.8 * present.sum()):
-            problem = "is a number with a unit. Remove the units, or name the column in --categorical."
-            refuse(cells, np.append(with_units, False)[codes], problem)
+        if len(present) and numbers.are_numbers(present).all() and not _zero_padded(present).any():
+            return "measure"
+        if found := _hidden_measurement(present):
+            refuse(cells, np.append(texts == found.example, False)[codes], f"{found.problem} {_AS_LABELS}")
         return "category"
+
+    def _watch(self, cells: pd.Series, codes: Array, texts: pd.Index) -> None:
+        """Gather what could overturn the decision, which rested on the first rows."""
+        if self.role == "measure" and (padded := _zero_padded(texts)).any():
+            refuse(cells, np.append(padded, False)[codes], f"{_PADDED} {_AS_LABELS}")
+        if self.role == "category" and len(self.first_texts) < _REMEMBERED_TEXTS:
+            self.first_texts |= dict.fromkeys(texts[:_REMEMBERED_TEXTS])
+
+    def finish(self) -> None:
+        """Judge a feature again, now that the whole of it has been seen."""
+        texts = pd.Index([text for text in self.first_texts if text not in ("-", ".")], dtype=str)
+        if found := _hidden_measurement(texts):
+            raise DataError(f"Column {self.name!r}: {found.example!r} {found.problem} {_AS_LABELS}")
 
     def _spelt(self, cells: pd.Series, codes: Array, texts: pd.Index) -> pd.Index:
         """Merge, keep apart or refuse labels that are spelt nearly alike. Single letters are codes."""
         if self.case == "keep":
             return texts
-        labels = texts.tolist()
-        usual = [self.spellings.setdefault(key, label) for key, label in zip(_spelling_keys(texts), labels)]
-        if self.case == "merge" or usual == labels:
+        written = texts.tolist()
+        usual = [self.spellings.setdefault(key, label) for key, label in zip(_spelling_keys(texts), written)]
+        if usual == written:
+            return texts
+        # Labels that a saved model keeps apart stay apart.
+        usual = [label if label in self.accepted else other for label, other in zip(written, usual)]
+        if self.case == "merge":
             return pd.Index(usual, dtype=str)
-        clash = np.array([a != b and len(a) > 1 and a not in self.accepted for a, b in zip(labels, usual)])
+        clash = np.array([a != b and not (len(a) == 1 and a.swapcase() == b) for a, b in zip(written, usual)])
         if clash.any():
             bad = np.append(clash, False)[codes]
-            refuse(
-                cells,
-                bad,
-                f"differs from {usual[codes[np.argmax(bad)]]!r} only in case or form. Pass --case merge or keep.",
-            )
+            other = usual[codes[np.argmax(bad)]]
+            refuse(cells, bad, f"differs from {other!r} only in case or form. Pass --case merge or --case keep.")
         return texts
+
+
+def _zero_padded(texts: pd.Index) -> Array:
+    return np.asarray(texts.str.fullmatch(r"0\d+"), dtype=bool)
+
+
+def _hidden_measurement(texts: pd.Index) -> measurements.Disguise | None:
+    """As `measurements.disguise`, with the forms that only a file leaves in doubt."""
+    if len(texts) <= measurements.MOST_FRACTIONAL_LEVELS:
+        return None
+    numeric = numbers.are_numbers(texts)
+    if len(texts) > measurements.MOST_WHOLE_LEVELS:
+        if numeric.all() and (padded := _zero_padded(texts)).any():
+            return measurements.Disguise(texts[padded][0], _PADDED)
+        dates = np.asarray(texts.str.fullmatch(_UNCLEAR_DATE), dtype=bool)
+        if dates.mean() > 0.8 and (unclear := ~np.asarray(texts.str.fullmatch(labels.DATE), dtype=bool)).any():
+            return measurements.Disguise(texts[unclear][0], "is among dates, but is not written like 2021-04-30.")
+    return measurements.disguise(texts, numeric)

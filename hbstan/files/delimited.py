@@ -1,89 +1,215 @@
-"""Stream the rows of CSV and TSV files."""
+"""Stream the rows of text files whose cells are parted by commas, semicolons, tabs, bars or spaces."""
 
 import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hbstan.arrays import Array
 from hbstan.errors import DataError
-from hbstan.files.sheet import HEAD_ROWS, Sheet, column_names, header_row
-from hbstan.files.sources import Note, open_bytes, text_head
+from hbstan.files.header import Head, Header, Row, header_position, read_header
+from hbstan.files.ledger import Ledger
+from hbstan.files.options import ReadOptions
+from hbstan.files.rows import Block, DataRows, ragged_error
+from hbstan.files.sheet import HEAD_ROWS, Sheet
+from hbstan.files.sources import open_bytes, text_head
 
 _CHUNK_BYTES = 2**24
+_MOST_RAGGED_LINES = 100_000
+_MOST_CELL_CHARACTERS = 2**24
+_DELIMITERS = "\t;|, "  # of two that fit as well, the first is less likely to be part of the data
+_BREAK = r"\r\n|\r|\n"
 
 
-def delimited(path: Path, wanted: Sequence[str], encoding: str | None, note: Note) -> Sheet:
-    text, encoding = text_head(path, encoding, note)
-    candidates = []
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
-        rows, lines = zip(*[(row, reader.line_num) for row in itertools.islice(reader, HEAD_ROWS)] or [([], 0)])
-        start, found = header_row(list(rows), wanted)
-        agreeing = sum(len(row) == len(rows[start]) > 1 for row in rows[start:])
-        candidates.append(((found, agreeing), delimiter, list(rows[start:]), lines[start]))
-    _, delimiter, (header, *head), skip = max(candidates, key=lambda candidate: candidate[0])
-    # A separator at the end of every data row, but not of the header, is not a column.
-    filled = [row for row in head if len(row) > 1]
-    while filled and all(len(row) > len(header) and not row[len(header)].strip() for row in filled):
-        header = [*header, ""]
-    names = column_names(header)
-    return Sheet(names, lambda _: _csv_chunks(path, encoding, delimiter, names, skip, note), delimiter, head)
+@dataclass(frozen=True)
+class _Text:
+    path: Path
+    encoding: str
+    delimiter: str
+    header: Header
+
+    def body(self) -> Iterator[str]:
+        with open_bytes(self.path) as file:
+            lines = io.TextIOWrapper(file, self.encoding)
+            first = next(lines, "").removeprefix("\ufeff")
+            yield from itertools.islice(itertools.chain([first], lines), self.header.first_data_line - 1, None)
 
 
-def _csv_chunks(
-    path: Path, encoding: str, delimiter: str, names: list[str], skip: int, note: Note
-) -> Iterator[pd.DataFrame]:
+def delimited(path: Path, wanted: Sequence[str], options: ReadOptions, ledger: Ledger) -> Sheet:
+    csv.field_size_limit(_MOST_CELL_CHARACTERS)
+    start, encoding = text_head(path, options.encoding, ledger.remark, options.skip or 0)
+    lines = io.StringIO(start, newline=None).readlines()[options.skip or 0 :]
+    heads = {delimiter: _head(lines, delimiter, 1 + (options.skip or 0)) for delimiter in _DELIMITERS}
+    delimiter = max(heads, key=lambda delimiter: _fit(heads[delimiter], delimiter, wanted))
+    _check_quotes(lines[: heads[delimiter].lines[-1]], delimiter, heads[delimiter].lines[0], is_whole=False)
+    text = _Text(path, encoding, delimiter, read_header(heads[delimiter], wanted, options, ledger))
+
+    def read(_: list[int]) -> Iterator[pd.DataFrame]:
+        blocks = _spaced_blocks(text) if delimiter == " " else _arrow_blocks(text)
+        try:
+            yield from DataRows(text.header, delimiter, options, ledger)(blocks)
+        except UnicodeDecodeError as error:
+            raise _wrong_encoding(text) from error
+
+    return Sheet(text.header.names, read, text.header.body, delimiter)
+
+
+def _records(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+    if delimiter == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter == " ", strict=strict)
+
+
+def _head(lines: list[str], delimiter: str, first_line: int) -> Head:
+    records, head = _records(lines, delimiter), Head([], [first_line])
+    for row in itertools.islice(records, HEAD_ROWS):
+        head.rows.append(row)
+        head.lines.append(first_line + records.line_num)
+    return head
+
+
+def _fit(head: Head, delimiter: str, wanted: Sequence[str]) -> tuple[int, bool, int]:
+    """The wanted names that a delimiter reveals, then the rows that agree with their header. Spaces come last."""
+    if not any(cell.strip() for row in head.rows for cell in row):
+        return -1, False, 0
+    start, found = header_position(head.rows, wanted)
+    agreeing = sum(len(row) == len(head.rows[start]) > 1 for row in head.rows[start:])
+    return found, delimiter != " " and agreeing > (len(head.rows) - start) / 2, agreeing
+
+
+def _check_quotes(lines: Iterable[str], delimiter: str, first_line: int, is_whole: bool = True) -> None:
+    """A quote that opens by accident takes in every line up to the next quote, and Arrow does not object."""
+    records, done = _records(lines, delimiter, strict=True), 0
+    between_cells = re.compile(rf"{re.escape(delimiter)}(?! )")
+    while True:
+        try:
+            row = next(records)
+            parts = delimiter.join(row).split("\n") if records.line_num > done + 1 else []
+            # Prose has a space after its commas, and seldom a whole row's worth on every line.
+            is_stray = len(parts) > 1 and len(row) > 1 and delimiter != " "
+            is_stray = is_stray and all(len(between_cells.findall(part)) >= len(row) - 1 for part in parts if part)
+            is_stray = is_stray and all(parts[:1] + parts[-1:]) and len(list(filter(None, parts))) > 1
+        except StopIteration:
+            return
+        except csv.Error as error:
+            is_stray = is_whole if "end of data" in str(error) else records.line_num > done + 1
+        if is_stray:
+            raise DataError(
+                f'Line {first_line + done} opens a quote (") that takes in the lines after it. '
+                'Close it or remove it; a quote within a value is written twice, as in "5"" pipe".'
+            )
+        done = records.line_num
+
+
+def _frame(rows: Any, lines: Any, size: int) -> pd.DataFrame:
+    return pd.DataFrame(rows, pd.Index(lines, dtype=int, name="line"), range(size), dtype=str)
+
+
+def _spaced_blocks(text: _Text) -> Iterator[Block]:
+    size, first_line = len(text.header.names), text.header.first_data_line
+    records, done, is_checked = _records(text.body(), " "), 0, False
+    while True:
+        rows: dict[int, Row] = {}
+        for row in itertools.islice(records, max(1, _CHUNK_BYTES // (50 * size))):
+            if not is_checked and row and "\n" in "".join(row):
+                is_checked = True
+                _check_quotes(text.body(), " ", first_line)
+            rows[first_line + done], done = row, records.line_num
+        if not rows:
+            return
+        ragged = {line: rows.pop(line) for line in list(rows) if len(rows[line]) != size}
+        yield Block(_frame(list(rows.values()), list(rows), size), ragged)
+
+
+def _arrow_blocks(text: _Text) -> Iterator[Block]:
+    """Arrow numbers the records that it reads, and a record with line breaks in its cells takes several lines."""
+    size, line = len(text.header.names), text.header.first_data_line
+    record, is_checked = line, False
+    set_aside: dict[int, str] = {}
+    for batch in itertools.chain(_arrow_batches(text, set_aside), [None]):
+        cells = _frame([], [], size) if batch is None else batch.to_pandas().set_axis(range(size), axis=1)
+        odd = np.array(sorted(set_aside), dtype=int) - record
+        odd = odd if batch is None else odd[odd - np.arange(len(odd)) < len(cells)]  # Arrow reads ahead
+        odd_texts = [set_aside.pop(record + position) for position in odd]
+        is_full = np.ones(len(cells) + len(odd), dtype=bool)
+        is_full[odd] = False
+        heights = np.ones(len(is_full), dtype=int)
+        heights[odd] += np.array([len(re.findall(_BREAK, each)) for each in odd_texts], dtype=int)
+        if batch is not None and (breaks := _line_breaks(batch)) is not None:
+            heights[is_full] += breaks
+        if heights.sum() > len(heights) and not is_checked:
+            is_checked = True
+            _check_quotes(text.body(), text.delimiter, text.header.first_data_line)
+        starts = line + np.cumsum(heights) - heights
+        ragged = {int(start): _cells_of(each, text.delimiter) for start, each in zip(starts[odd], odd_texts)}
+        yield Block(cells.set_axis(pd.Index(starts[is_full], name="line")), ragged)
+        record, line = record + len(heights), line + int(heights.sum())
+
+
+def _cells_of(record: str, delimiter: str) -> Row:
+    return next(_records(io.StringIO(record, newline=None), delimiter), [])
+
+
+def _line_breaks(batch: Any) -> Array | None:
+    """How many each row's cells hold, or None if there are none, which a scan of the bytes shows quickly."""
+    from pyarrow import compute
+
+    broken = [column for column in batch.columns if _has_a_break(column.buffers()[2])]
+    breaks = [compute.count_substring_regex(column, _BREAK).to_numpy() for column in broken]
+    return np.sum(breaks, axis=0) if breaks else None
+
+
+def _has_a_break(buffer: Any) -> bool:
+    content = b"" if buffer is None else buffer.to_pybytes()
+    return b"\n" in content or b"\r" in content
+
+
+def _arrow_batches(text: _Text, set_aside: dict[int, str]) -> Iterator[Any]:
+    """Records with the wrong number of cells go into `set_aside`, by number."""
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
-    odd_rows: list[Any] = []
+    ragged: list[Any] = []
 
-    def set_aside(row: Any) -> str:
-        odd_rows.append(row)
-        return "skip" if row.actual_columns == 1 or not row.text.strip(f"{delimiter} \t") else "error"
+    def put_aside(row: Any) -> str:
+        set_aside[row.number] = row.text
+        if row.text.strip(f"{text.delimiter} \t"):
+            ragged.append(row)
+        return "skip" if len(ragged) < _MOST_RAGGED_LINES else "error"
 
-    keys, line = [str(position) for position in range(len(names))], skip
+    keys = [str(position) for position in range(len(text.header.names))]
     reading = arrow_csv.ReadOptions(
-        column_names=keys, skip_rows=skip, encoding=encoding, block_size=_CHUNK_BYTES, use_threads=False
+        column_names=keys,
+        skip_rows=text.header.first_data_line - 1,
+        encoding=text.encoding,
+        block_size=_CHUNK_BYTES,
+        use_threads=False,
     )
     parsing = arrow_csv.ParseOptions(
-        delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+        delimiter=text.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=put_aside
     )
+    converting = arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
     try:
-        with open_bytes(path) as file:
-            for batch in arrow_csv.open_csv(
-                file, reading, parsing, arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
-            ):
-                lines = np.arange(line + 1, line + 1 + len(batch) + len(odd_rows))
-                lines = lines[~np.isin(lines, [row.number for row in odd_rows])][: len(batch)]
-                line = lines[-1] if len(lines) else line
-                frame = batch.to_pandas().set_axis(names, axis=1).set_axis(pd.Index(lines, name="line"))
-                for row in odd_rows:  # a lone cell is a footnote only if no data follow it
-                    if row.text.strip(f"{delimiter} \t") and (frame[frame.index > row.number] != "").any(axis=None):
-                        raise _ragged(row, delimiter)
-                yield frame
-    except (pa.ArrowInvalid, UnicodeDecodeError) as error:
-        if "columns" in str(error) and odd_rows:
-            raise _ragged(odd_rows[-1], delimiter) from error
-        if "UTF8" in str(error) or isinstance(error, UnicodeDecodeError):
-            raise DataError(
-                f"The file is not all {encoding} text. Name its encoding, as in --encoding windows-1252."
-            ) from error
-        if not re.search("Empty CSV|Could not skip", str(error)):
-            raise
-    for row in odd_rows:
-        if row.text.strip(f"{delimiter} \t"):
-            note(f"Line {row.number} is taken as a footnote, not data: {row.text[:60]!r}.")
+        with open_bytes(text.path) as file:
+            yield from arrow_csv.open_csv(file, reading, parsing, converting)
+    except pa.ArrowInvalid as error:
+        if re.search("Empty CSV|Could not skip", str(error)) and not text.header.body:
+            return
+        if "UTF8" in str(error):
+            raise _wrong_encoding(text) from error
+        _check_quotes(text.body(), text.delimiter, text.header.first_data_line)
+        if "columns" in str(error) and ragged:
+            row = _cells_of(ragged[0].text, text.delimiter)
+            raise ragged_error(ragged[0].number, row, text.header, text.delimiter) from error
+        raise
 
 
-def _ragged(row: Any, delimiter: str) -> DataError:
-    return DataError(
-        f"Line {row.number} has {row.actual_columns} cells, but the header has {row.expected_columns}: "
-        f"{row.text[:60]!r}. Put quotes round any value that contains {delimiter!r}, and give every row all its cells."
-    )
+def _wrong_encoding(text: _Text) -> DataError:
+    return DataError(f"The file is not all {text.encoding} text. Name its encoding, as in --encoding windows-1252.")

@@ -1,19 +1,19 @@
 """Get at the bytes and the text of a path, a pipe or a gzipped file."""
 
 import gzip
+import itertools
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from hbstan.errors import DataError
+from hbstan.files.ledger import Note
 from hbstan.tables.examples import example_path
 
 _HEAD_BYTES = 2**20
-Note = Callable[[str], None]
 
 
 def local_file(path: str, cleanup: ExitStack) -> Path:
@@ -28,21 +28,27 @@ def local_file(path: str, cleanup: ExitStack) -> Path:
     return copy
 
 
-def open_bytes(path: Path) -> Any:
+def is_gzipped(path: Path) -> bool:
     with open(path, "rb") as file:
-        return gzip.open(path) if file.read(2) == b"\x1f\x8b" else open(path, "rb")  # noqa: SIM115
+        return file.read(2) == b"\x1f\x8b"
 
 
-def text_head(path: Path, encoding: str | None, note: Note) -> tuple[str, str]:
-    """The start of a text file, and its encoding."""
+def open_bytes(path: Path) -> Any:
+    return gzip.open(path) if is_gzipped(path) else open(path, "rb")  # noqa: SIM115
+
+
+def text_head(path: Path, encoding: str | None, note: Note, skip: int = 0) -> tuple[str, str]:
+    """The start of a text file, which reaches well past `skip` lines, and its encoding."""
     from bs4.dammit import UnicodeDammit
 
     with open_bytes(path) as file:
-        head = file.read(_HEAD_BYTES) + file.readline(16 * _HEAD_BYTES)
-        head += b"\0" * (len(head) % 2 if file.read(1) else 0)  # whole UTF-16 characters
+        head = b"".join(itertools.islice(file, skip)) + file.read(_HEAD_BYTES) + file.readline(16 * _HEAD_BYTES)
+        head += file.read(len(head) % 2 * (b"\0" in head))  # whole UTF-16 characters
     encoding = encoding or UnicodeDammit(head, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
     if encoding == "windows-1252":
         note("Read as Windows-1252 text. If labels look wrong, name the file's encoding with --encoding.")
-    if "\0" in head.decode(encoding, errors="replace")[:-1]:
-        raise DataError("The file is not text, Excel or Parquet. If it is UTF-16 text, pass --encoding utf-16-le.")
+    if "\0" in head.decode(encoding, errors="replace"):
+        raise DataError(
+            "The file is not text, or any format that hbstan knows. If it is UTF-16 text, pass --encoding utf-16-le."
+        )
     return head.decode(encoding).removeprefix("\ufeff"), encoding

@@ -3,6 +3,8 @@
 import csv
 import io
 import itertools
+import json
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any, TextIO
@@ -13,8 +15,10 @@ import pandas as pd
 from hbstan.tables.display import displayed
 
 MOST_PRINTED_ROWS = 1000
-_FORMULA = r"\s*[=+\-@]|[\t\r]"
-_NUMBER = r"[+-]?\d+(\.\d*)?"
+_FORMULA_SIGN = "[=+@＝＋＠－-]"
+# Where a semicolon parts cells, a spreadsheet starts a new one after each, and after a tab or a line break.
+_CELL_START = "(?:^|[;\t\r\n])"
+_FORMULA = re.compile(rf'({_CELL_START})(?![+-]?\d+(?:\.\d*)?(?:$|;))(?=[\s"]*{_FORMULA_SIGN})|^(?=[\t\r])')
 
 
 def write_tables(tables: Iterable[pd.DataFrame], stream: TextIO, form: str) -> None:
@@ -24,11 +28,33 @@ def write_tables(tables: Iterable[pd.DataFrame], stream: TextIO, form: str) -> N
     stream.write("[" * (form == "json"))
     for number, table in enumerate(map(_flat, tables)):
         if form == "json":
-            records = table.to_json(orient="records", double_precision=15, date_format="iso", default_handler=str)
-            stream.write("," * (number > 0) + records[1:-1])
+            stream.write("," * (number > 0) + _json_records(table))
         else:
             _write_delimited(table, stream, "\t" if form == "tsv" else ",", header=not number)
     stream.write("]\n" * (form == "json"))
+
+
+def _json_records(table: pd.DataFrame) -> str:
+    """Through Arrow, which writes every digit of a float. pandas writes at most 15 decimal places."""
+    import pyarrow as pa
+    from pyarrow import compute
+
+    pieces: list[Any] = []
+    for name, values in table.items():
+        if values.dtype.kind == "f":
+            texts = pa.array(values.where(np.isfinite(values))).cast(pa.string())
+        else:
+            codes, seen = pd.factorize(values)
+            plain = (
+                seen.tolist()
+                if seen.dtype.kind != "M"
+                else json.loads(pd.Series(seen).to_json(orient="values", date_format="iso"))
+            )
+            texts = pa.array([json.dumps(each, default=str) for each in plain], pa.string()).take(
+                pa.array(codes, mask=codes < 0)
+            )
+        pieces += [f"{',' if pieces else '{'}{json.dumps(str(name))}:", texts.fill_null("null")]
+    return ",".join(compute.binary_join_element_wise(*pieces, "}", "").to_pylist())
 
 
 def _write_delimited(table: pd.DataFrame, stream: TextIO, delimiter: str, header: bool) -> None:
@@ -55,11 +81,14 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _inert(values: pd.Series) -> Any:
-    """A leading apostrophe stops a spreadsheet from running a label as a formula."""
+    """An apostrophe before it stops a spreadsheet from running a label, or part of one, as a formula."""
     if values.dtype.kind in "iuf":
         return values
     texts = values.astype(str)
-    return texts.mask(texts.str.match(_FORMULA, na=False) & ~texts.str.fullmatch(_NUMBER, na=False), "'" + texts)
+    suspect = texts.str.contains(rf"{_FORMULA_SIGN}|^[\t\r]", na=False).to_numpy()
+    if suspect.any():
+        texts[suspect] = [_FORMULA.sub(r"\1'", text) for text in texts[suspect]]
+    return texts
 
 
 def _width(text: str) -> int:

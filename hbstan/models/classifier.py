@@ -17,9 +17,9 @@ from hbstan.models.base import Plots, result
 from hbstan.models.estimator import Estimator
 from hbstan.paths import PathLike
 from hbstan.reports import plots
-from hbstan.tables import labels
+from hbstan.tables import frames, labels
 from hbstan.tables.chunks import is_dask
-from hbstan.tables.samples import class_table, per_row, row_weights
+from hbstan.tables.samples import class_table, feature_frame, per_row, roles, row_weights
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -39,10 +39,11 @@ class Classifier(ClassifierMixin, Estimator):
         return pd.Index(self.classes_, name="class")
 
     def _predicted(self, X: Any, class_prior: Any = None, plug_in: bool = False) -> pd.DataFrame:
-        frame = self._matched(X)
+        frame = self._rows(X)
         log_proba = self._log_proba(frame, plug_in) if len(frame) else np.empty((0, len(self.classes_)))
         if class_prior is not None:
-            shift = np.log(labels.per_label("class_prior", class_prior, self._classes()) / self.class_prior_)
+            shift = np.log(labels.per_label("class_prior", class_prior, self._classes()))
+            shift -= np.log(np.where(self.class_prior_ > 0, self.class_prior_, 1))
             log_proba = log_softmax(log_proba + shift, axis=1)
         return pd.DataFrame(log_proba, frame.index, self._classes(), copy=False)
 
@@ -76,10 +77,18 @@ class Classifier(ClassifierMixin, Estimator):
 
         return self._apply(X, most_probable)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows predicted rightly. `y` and `sample_weight` are as in `fit`."""
+        if named := roles(y, sample_weight):
+            frame = feature_frame(X)
+            y, sample_weight = (frames.column(frame, each) if roles(each) else each for each in (y, sample_weight))
+            X = frame.drop(columns=named, errors="ignore")
+        return super().score(X, y, sample_weight)
+
     @result
     def predict_interval(self, X: Any, *, interval: float = 0.95) -> pd.DataFrame:
         """Credible intervals on the probabilities, with columns (`mean`, `lower` or `upper`; class)."""
-        frame = self._matched(X)
+        frame = self._rows(X)
         parts = dict(zip(("mean", "lower", "upper"), (np.exp(self._log_proba(frame)), *self._bounds(frame, interval))))
         return pd.concat(
             {name: pd.DataFrame(values, frame.index, self._classes()) for name, values in parts.items()}, axis=1

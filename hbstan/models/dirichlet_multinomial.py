@@ -15,7 +15,7 @@ from hbstan.reports import plots
 from hbstan.tables import counts, frames, labels
 from hbstan.tables.labels import label_texts
 from hbstan.tables.tally import Tally, add
-from hbstan.tables.totals import refuse_totals
+from hbstan.tables.total_checks import refuse_totals, warn_of_total_columns, warn_of_totals
 
 
 class DirichletMultinomial(GroupedCounts):
@@ -102,8 +102,6 @@ class DirichletMultinomial(GroupedCounts):
             tally = counts.declared(tally, "the table", next(iter(past), None) if self.levels is None else self.levels)
         if len(tally.levels) < 2 and len(tally.groups):
             raise DataError(f"There must be at least two levels, not {tally.levels.tolist()}. Declare them in levels=.")
-        refuse_totals(tally.groups, tally.counts)
-        refuse_totals(tally.levels, tally.counts.T.tocsr())
         self._fit_tallies([tally], known_kinds)
         return self
 
@@ -215,9 +213,16 @@ def _listed(kind: Any) -> bool:
 
 
 def _read(data: Any, group: Any, level: Any, count: Any, kind: Any) -> list[Tally]:
+    tally, *known = counts.count_table(data, group, level, count, None if _listed(kind) else kind)
+    refuse_totals(tally.groups, tally.counts)
+    refuse_totals(tally.levels, tally.counts.T.tocsr())
+    if level is None:
+        warn_of_total_columns(tally)
+        warn_of_totals(data, frames.names_of(group), tally.levels.tolist(), tally)
+    elif count is not None:
+        warn_of_totals(data, [*frames.names_of(group), level], [count], tally)
     if not _listed(kind):
-        return counts.count_table(data, group, level, count, kind)
-    tally = counts.count_table(data, group, level, count)[0]
+        return [tally, *known]
     given = pd.Series(kind, name="kind")
     if isinstance(kind, dict | pd.Series) and (labels.find(given.index.unique(), tally.groups) >= 0).all():
         given = given[~given.index.duplicated()].loc[tally.groups]

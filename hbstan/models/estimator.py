@@ -9,8 +9,11 @@ from sklearn.base import BaseEstimator
 
 from hbstan.errors import DataError, NotFittedError
 from hbstan.models.base import Model
-from hbstan.tables import frames
+from hbstan.tables import frames, labels
 from hbstan.tables.samples import feature_frame
+
+# Training has seen most of a feature's levels if it had this many rows for each. An identifier has fewer.
+_ROWS_PER_KNOWN_LEVEL = 5
 
 
 class EstimatorNotFittedError(NotFittedError, exceptions.NotFittedError):
@@ -41,6 +44,18 @@ class Estimator(Model, BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, dtype=object)
+
+    def _label_features(self) -> tuple[dict[Any, pd.Index], float]:
+        """The levels of each feature that holds labels, and the number of training rows."""
+        raise NotImplementedError
+
+    def _rows(self, X: Any) -> pd.DataFrame:
+        """The features to predict from."""
+        frame, (features, rows) = self._matched(X), self._label_features()
+        for name, levels in features.items():
+            if 1 < len(levels) <= rows / _ROWS_PER_KNOWN_LEVEL:
+                labels.check_some_known(levels, frame[name])
+        return frame
 
     def _matched(self, X: Any) -> pd.DataFrame:
         """The training columns, by name. Only unnamed columns are taken by position."""

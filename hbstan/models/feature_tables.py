@@ -14,7 +14,7 @@ from hbstan.posterior.draws import Variable, medians
 from hbstan.reports import plots
 from hbstan.tables import bins, counts, labels
 from hbstan.tables.samples import check_some_weight
-from hbstan.tables.tally import Tally, add_each
+from hbstan.tables.tally import Tally, add, add_each
 
 
 class FeatureTables(CategoricalEstimator):
@@ -22,25 +22,21 @@ class FeatureTables(CategoricalEstimator):
     class_tally_: Tally
     tables_: list[Array]  # per feature: (classes, levels) of probabilities
 
-    def _count(self, data: Any, y: Any, sample_weight: Any, first: bool) -> None:
+    def _count(self, data: Any, y: Any, sample_weight: Any, first: bool, classes: Any = None) -> None:
         def count(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> list[Tally]:
             rows = np.zeros(len(frame), dtype=np.intp), pd.RangeIndex(1)
             uneven = None if (weight == 1).all() else weight
             return [Tally.of(classes, rows, uneven), *counts.count_features(frame, classes, self.features_, uneven)]
 
-        tallies = self._reduce(data, y, sample_weight, count, add_each)
-        if not first:
-            known = [self.class_tally_, *self.tallies_]
-            pairs = zip(known, tallies)
-            tallies = add_each(
-                [known, [bins.into_bins(new, old.levels) if bins.is_binned(old.levels) else new for old, new in pairs]]
-            )
-        check_some_weight(tallies[0].counts.sum())
-        order = labels.sort_order(tallies[0].groups)
-        if (order != np.arange(len(order))).any():
-            groups = tallies[0].groups[order]
-            tallies = [Tally(groups, tally.levels, tally.counts[order]) for tally in tallies]
-        self.class_tally_, self.tallies_ = tallies[0], self._discretised(tallies[1:])
+        by_class, *tallies = self._reduce(data, y, sample_weight, count, add_each)
+        by_class = by_class if first else add([self.class_tally_, by_class])
+        check_some_weight(by_class.counts.sum())
+        classes = self._all_classes(by_class.groups, classes)
+        self.tallies_ = [tally.over(classes) for tally in self._discretised(tallies, None if first else self.tallies_)]
+        self.class_tally_ = by_class.over(classes)
+
+    def _label_features(self) -> tuple[dict[Any, pd.Index], float]:
+        return self._unbinned_levels(), self.class_tally_.counts.sum()
 
     def _learn_tables(self, estimate: str = "posterior") -> Distributions:
         matrix = counts.side_by_side(self.tallies_)

@@ -109,7 +109,7 @@ class GroupedCounts(CountModel):
         new = self._distributions()[0].new(matrix)
         if kind is None:
             return new
-        position = labels.locate(self._kind_labels(), pd.Index([kind]), "kind")
+        position = [labels.position_of(self._kind_labels(), kind, "kind")]
         values = self._profiles().taken((slice(None), position))
         return Distributions(new.layout, matrix, values, np.ones((len(values), 1)), None)
 

@@ -22,6 +22,7 @@ from hbstan.models.rate_groups import RateGroups
 from hbstan.posterior.draws import Run, Variable, means, tails
 from hbstan.reports import plots
 from hbstan.tables import frames
+from hbstan.tables.chunks import with_example
 from hbstan.tables.labels import label_texts, positions_of
 from hbstan.tables.rates import RateColumns, count_rates, paired_counts
 from hbstan.tables.tally import add
@@ -108,10 +109,13 @@ class HierarchicalBeta(RateAnalysis):
         expected
             The column of events expected by a risk model: a count per row, never a percentage.
         """
+        data, example = with_example(data)
+        covariates = frames.names_of(covariates)
+        categorical = tuple(name for name in frames.category_columns(example) if name in covariates)
         columns = RateColumns(
-            frames.names_of(group), successes, trials, success_value, expected, frames.names_of(covariates)
+            frames.names_of(group), successes, trials, success_value, expected, covariates, categorical
         )
-        return self._fit(RateGroups(columns, count_rates(data, columns)))
+        return self._fit(RateGroups.of(columns, count_rates(data, columns)))
 
     @fitting
     def partial_fit(self, data: Any, **columns: Any) -> Self:
@@ -119,7 +123,9 @@ class HierarchicalBeta(RateAnalysis):
         if not self._is_fitted():
             return self.fit(data, **columns)
         known = self.groups_.columns
-        lists = {name: frames.names_of(columns[name]) for name in ("group", "covariates") if name in columns}
+        lists: dict[str, Any] = {
+            name: frames.names_of(columns[name]) for name in ("group", "covariates") if name in columns
+        }
         given = replace(known, **(columns | lists))
         if (
             len(given.group) != len(known.group)
@@ -127,7 +133,7 @@ class HierarchicalBeta(RateAnalysis):
             or (given.expected is None) != (known.expected is None)
         ):
             raise OptionError("partial_fit needs the same tiers, covariates and use of expected= as the first fit.")
-        return self._fit(RateGroups(known, add([self.groups_.tally, count_rates(data, given)])))
+        return self._fit(RateGroups.of(known, add([self.groups_.tally, count_rates(data, given)])))
 
     def _fit(self, groups: RateGroups) -> Self:
         check_choice("method", self.method, ("nuts", "empirical_bayes", "prior"))
@@ -291,7 +297,7 @@ class HierarchicalBeta(RateAnalysis):
         return super()._priors() | ({"coef": f"Normal(0, {self.scale}), standardised"} if has_covariates else {})
 
     def _columns(self) -> dict[str, Any]:
-        return vars(self.groups_.columns)
+        return {role: names for role, names in vars(self.groups_.columns).items() if role != "categorical"}
 
     def _fitted_to(self) -> str:
         table = self.groups_.table

@@ -14,7 +14,7 @@ from hbstan.models.base import result
 from hbstan.models.classifier import Classifier
 from hbstan.posterior.draws import Variable, tails
 from hbstan.priors import PositivePrior, Prior, check_scale_prior
-from hbstan.tables import frames, labels
+from hbstan.tables import frames, labels, measurements
 from hbstan.tables.features import Features
 from hbstan.tables.samples import check_some_weight, class_codes, class_table, feature_frame, roles, row_weights
 
@@ -80,13 +80,17 @@ class LogitClassifier(Classifier):
         self.class_prior_ = counts.sum(axis=0)[used] / weight.sum()
         forced = [*frames.names_of(self.categorical), *categorical]
         labels.locate(pd.Index(self.features_), pd.Index(forced), "feature")
+        numeric = measurements.numeric_columns(features, counts[weight > 0], forced)
         try:
-            self.encoding_ = Features.of(features, weight[weight > 0], forced)
+            self.encoding_ = Features.of(features, numeric, weight[weight > 0])
         except DataError:
             # Again in the user's order, so that the error names their first bad row.
-            Features.of(self._matched(frame)[share > 0], None, forced)
+            Features.of(self._matched(frame)[share > 0], numeric)
             raise
         return features, counts[weight > 0][:, used], weight[weight > 0]
+
+    def _label_features(self) -> tuple[dict[Any, pd.Index], float]:
+        return self.encoding_.levels, self.weight_
 
     def _row_sizes(self, target: Array) -> Array:
         return target.sum(axis=1)
@@ -149,7 +153,7 @@ class LogitClassifier(Classifier):
     @result
     def draws(self, X: Any) -> pd.DataFrame:
         """Posterior draws of each row's probabilities, as draws x (row, class)."""
-        frame = self._matched(X)
+        frame = self._rows(X)
         self._check_draws_fit(len(frame) * len(self.classes_))
         drawn = np.vstack([self._link(logits) for logits in self._logits(frame, self.draws_, float)])
         columns = labels.crossed(frame.index, self._classes())

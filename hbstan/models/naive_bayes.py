@@ -91,17 +91,18 @@ class NaiveBayes(Classifier, FeatureTables):
 
     @fitting
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows and learn the smoothing again, keeping the temperature and the bins.
+        """Add rows and learn the smoothing again, keeping the temperature.
 
-        New classes and levels are taken as they come, so `classes` is not needed.
+        Bins are cut again only if the new rows are spread unlike the old. New classes and levels are taken as they
+        come; `classes` gives a column to those that have not come yet.
         """
-        return self._fit(X, y, sample_weight, first=not self._is_fitted())
+        return self._fit(X, y, sample_weight, not self._is_fitted(), classes)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, first: bool) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, first: bool, classes: Any = None) -> Self:
         check_choice("estimate", self.estimate, ("posterior", "map", "ml"))
         data, y, sample_weight = self._open(X, y, sample_weight, first)
         data, again = remembering(data, _HELD_OUT_ROWS)
-        self._count(data, y, sample_weight, first)
+        self._count(data, y, sample_weight, first, classes)
         self.classes_ = self.class_tally_.groups.to_numpy()
         self.class_count_ = self.class_tally_.counts.toarray()[:, 0]
         smoothed = self.class_count_ + (
@@ -160,7 +161,7 @@ class NaiveBayes(Classifier, FeatureTables):
         total = np.zeros((len(frame), len(self.classes_)))
         for term in self._terms(frame, tables):
             total += term
-        return log_softmax(np.log(self.class_prior_) + total / self.temperature_, axis=1)
+        return log_softmax(np.log(self.class_prior_.clip(1e-300)) + total / self.temperature_, axis=1)
 
     def _bounds(self, frame: pd.DataFrame, interval: float) -> Array:
         if self.estimate != "posterior":
@@ -185,8 +186,8 @@ class NaiveBayes(Classifier, FeatureTables):
 
         Terms are centred over the classes, and the softmax of their sum is `predict_proba`.
         """
-        frame = self._matched(X)
-        terms = [np.tile(np.log(self.class_prior_), (len(frame), 1))]
+        frame = self._rows(X)
+        terms = [np.tile(np.log(self.class_prior_.clip(1e-300)), (len(frame), 1))]
         terms += [term / self.temperature_ for term in self._terms(frame, self.tables_)]
         columns = pd.MultiIndex.from_product(
             [["(class prior)", *self.features_], self._classes()], names=["feature", "class"]

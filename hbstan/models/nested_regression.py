@@ -16,8 +16,7 @@ from hbstan.models.base import Model, Plots, fitting, result
 from hbstan.posterior.draws import Variable, means
 from hbstan.posterior.sampling import label_rng
 from hbstan.reports import plots
-from hbstan.tables import frames, labels
-from hbstan.tables.features import holds_numbers
+from hbstan.tables import frames, labels, measurements
 from hbstan.tables.labels import label_texts
 from hbstan.tables.linear import LinearDesign
 
@@ -91,26 +90,28 @@ class NestedRegression(Model):
         if len(frame) < 2 or not group or len({response, *group, *features}) < 1 + len(group) + len(features):
             raise DataError("The fit needs at least two rows, a group column, and a different column for each role.")
         table = pd.DataFrame({name: frames.column(frame, name).array for name in features}, frame.index)
-        numeric = [name for name, values in table.items() if holds_numbers(values)]
+        outcome = frames.column(frame, response)
+        numeric = measurements.numeric_columns(table, measurements.halves(frames.numbers(outcome)))
         varying = numeric if varying is None else frames.names_of(varying)
         labels.locate(pd.Index(numeric), pd.Index(varying), "numeric feature")
         self.columns_ = {"response": response, "group": group, "features": features, "varying": varying}
         unit = None if self.unit is None else check_between("unit", self.unit)
-        outcome = frames.column(frame, response)
-        self.design_ = LinearDesign.of(table[[*varying, *table.columns.drop(varying)]], outcome, unit)
-        standard = self.design_.response.design(outcome.to_frame())
-        self._reduce(frame, np.column_stack([self.design_.matrix(frame), standard]))
+        numeric = [*varying, *(name for name in numeric if name not in varying)]
+        self.design_ = LinearDesign.of(table, numeric, outcome, unit)
+        self._reduce(frame, outcome)
         prior = priors.check_scale_prior("scale", self.scale or DEFAULT_SCALE)
         names = [f"scale[{tier}, {term}]" for tier in group for term in self.design_.terms()[: 1 + len(varying)]]
         self.draws_, self.run_ = fit_nested(self.hierarchy_, prior, self._sign(), settings, names)
         return self
 
-    def _reduce(self, frame: pd.DataFrame, values: Array) -> None:
+    def _reduce(self, frame: pd.DataFrame, outcome: pd.Series) -> None:
         codes, groups = labels.encode(frame, self.columns_["group"])
-        if len(groups) * values.shape[1] ** 2 > MOST_PRODUCTS:
-            raise DataError(
-                f"{len(groups):,} groups x {values.shape[1]} columns squared is past the limit of {MOST_PRODUCTS:,}."
+        columns = len(self.design_.terms()) + 1
+        if len(groups) * columns**2 > MOST_PRODUCTS:
+            raise self.design_.features.too_large(
+                f"{len(groups):,} groups x {columns:,} columns squared is past the limit of {MOST_PRODUCTS:,}."
             )
+        values = np.column_stack([self.design_.matrix(frame), self.design_.response.design(outcome.to_frame())])
         order, position = distinct(*(outer for outer, _ in labels.outer_tiers(groups)), np.arange(len(groups)))
         self.groups_, codes = groups[order], position[codes]
         products = np.empty((len(groups), values.shape[1], values.shape[1]))
@@ -219,16 +220,14 @@ class NestedRegression(Model):
         tiers = {"tier": self.columns_["group"]}
         coef = self.design_.user_coefficients(self.draws_.coef)
         root = self.design_.user_effects()[:size, :size] @ self.draws_.root
-        covariance = root @ root.swapaxes(2, 3)
-        scale, (first, second) = np.sqrt(np.einsum("stii->sti", covariance)), np.triu_indices(size, 1)
+        scale, (first, second) = np.hypot.reduce(np.abs(root), axis=3), np.triu_indices(size, 1)
+        directions = root / scale[..., None]
         pairs = {"pair": [f"{terms[i]} with {terms[j]}" for i, j in zip(first, second)]}
         variables = {
             "intercept": Variable(coef[:, 0]),
             "coef": Variable(coef[:, 1:], {"term": terms[1:]}),
             "scale": Variable(scale, tiers | {"varying": terms[:size]}),
-            "correlation": Variable(
-                covariance[:, :, first, second] / (scale[..., first] * scale[..., second]), tiers | pairs
-            ),
+            "correlation": Variable((directions[:, :, first] * directions[:, :, second]).sum(axis=3), tiers | pairs),
             "sigma": Variable(self.draws_.sigma * self.design_.unit),
         }
         return {name: variable for name, variable in variables.items() if variable.values.size}

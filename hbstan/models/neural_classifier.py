@@ -86,12 +86,13 @@ class NeuralClassifier(LogitClassifier):
         check_choice("method", self.method, ("auto", "nuts", "last_layer"))
         settings, scale = self._start(), None if self.scale is None else check_between("scale", self.scale)
         frame, counts, total = self._read(X, y, sample_weight, [])
-        task = Task(self.encoding_.design(frame), counts, total, self.many_labels_, check_whole("hidden", self.hidden))
-        weights = task.hidden * (task.x.shape[1] + counts.shape[1])
+        hidden = check_whole("hidden", self.hidden)
+        weights = hidden * (self.encoding_.width() + counts.shape[1])
         if weights > MOST_WEIGHTS:
-            raise DataError(
-                f"The network would have {weights:,} weights; the limit is {MOST_WEIGHTS:,}. Leave out identifiers."
+            raise self.encoding_.too_large(
+                f"The network would have {weights:,} weights; the limit is {MOST_WEIGHTS:,}."
             )
+        task = Task(self.encoding_.design(frame), counts, total, self.many_labels_, hidden)
         small = len(frame) * (weights + 40 * task.hidden) <= _NUTS_BUDGET and weights <= 5000
         if self.method == "nuts" or (self.method == "auto" and small):
             self.scale_ = scale or NUTS_SCALE

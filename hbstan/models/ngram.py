@@ -14,9 +14,8 @@ from hbstan.posterior.draws import Variable, medians
 from hbstan.posterior.sampling import seed_of
 from hbstan.reports import plots
 from hbstan.tables import labels
-from hbstan.tables.sequences import flattened
+from hbstan.tables.sequences import END, START, UNKNOWN, check_case, flattened, listed, spelt_out, unpadded
 
-END, UNKNOWN = "</s>", "<unk>"
 DEFAULT_DISCOUNT, DEFAULT_CONCENTRATION = priors.Beta(1, 1), priors.LogNormal(0, 3)
 MOST_TOKENS_TIMES_ORDER = 60_000_000
 
@@ -74,16 +73,21 @@ class NGramModel(Model):
 
     @fitting
     def fit(self, sequences: Any) -> Self:
-        """Fit to sequences of tokens. A string of capital letters, such as DNA, is a sequence of characters."""
+        """Fit to sequences of tokens. A string of bases, such as `"GATTACA"`, is a sequence of characters."""
         settings, order = self._start(), check_whole("order", self.order)
-        tokens, lengths = flattened(sequences, lambda text: text.isalpha() and text.isupper())
+        sequences = listed(sequences)
+        tokens, lengths = flattened(sequences, spelt_out(sequences))
         if not len(tokens) or len(tokens) * order > MOST_TOKENS_TIMES_ORDER:
             raise DataError(
                 f"There are {len(tokens):,} tokens; order {order} takes from 1 to {MOST_TOKENS_TIMES_ORDER // order:,}."
             )
         codes, seen = labels.required(tokens)
-        kept = seen[np.bincount(codes) >= check_whole("min_count", self.min_count)]
+        codes, lengths = unpadded(codes, seen, lengths)
+        if not len(codes):
+            raise DataError("The sequences hold only start and end markers.")
+        kept = seen[np.bincount(codes, minlength=len(seen)) >= check_whole("min_count", self.min_count)]
         known = dict.fromkeys([END, UNKNOWN, *(kept if self.vocabulary is None else self.vocabulary)])
+        known.pop(START, None)
         self.vocabulary_ = pd.Index(list(known), dtype=object, name="token", tupleize_cols=False)
         discount = self._per_order(
             "discount", DEFAULT_DISCOUNT, priors.Beta, lambda values: (values >= 0) & (values < 1)
@@ -94,7 +98,7 @@ class NGramModel(Model):
             priors.PositivePrior,
             lambda values: (values > 0) & (values < np.inf),
         )
-        grams = self._grams(tokens, lengths)
+        grams = self._grams(self._in_vocabulary(seen)[codes], lengths)
         self.restaurants_, self.run_ = fit_restaurants(grams, len(self.vocabulary_), discount, concentration, settings)
         return self
 
@@ -109,30 +113,40 @@ class NGramModel(Model):
             )
         return np.broadcast_to(values.astype(float), self.order)
 
-    def _reads_characters(self, text: str = "") -> bool:
+    def _reads_characters(self) -> bool:
         return all(isinstance(token, str) and len(token) == 1 for token in self.vocabulary_[2:])
 
-    def _codes(self, tokens: pd.Series) -> Array:
-        codes, seen = labels.required(tokens)
-        found = self.vocabulary_.get_indexer(seen.astype(object))
-        return np.where(found < 0, 1, found)[codes]
+    def _in_vocabulary(self, tokens: pd.Index) -> Array:
+        found = self.vocabulary_.get_indexer(tokens.astype(object))
+        return np.where(found < 0, self.vocabulary_.get_loc(UNKNOWN), found)
 
-    def _grams(self, tokens: pd.Series, lengths: Array) -> Array:
+    def _read(self, sequences: Any, are_whole: bool = True) -> tuple[Array, Array]:
+        """The tokens' places in the vocabulary, and each sequence's length."""
+        tokens, lengths = flattened(listed(sequences), self._reads_characters())
+        codes, seen = labels.required(tokens)
+        if START not in self.vocabulary_:  # a saved model may have learnt the markers as tokens
+            codes, lengths = unpadded(codes, seen, lengths, are_whole)
+        found = self._in_vocabulary(seen)
+        unknown = found == self.vocabulary_.get_loc(UNKNOWN)
+        check_case(seen, np.bincount(codes, minlength=len(seen)), unknown, self.vocabulary_)
+        return found[codes], lengths
+
+    def _grams(self, codes: Array, lengths: Array) -> Array:
         """A row for every token and every end: its context, padded with start markers, then itself."""
         padding, starts = self.order - 1, np.cumsum(lengths) - lengths
-        stream = np.insert(self._codes(tokens), starts + lengths, 0)
+        stream = np.insert(codes, starts + lengths, 0)
         stream = np.insert(stream, np.repeat(starts + np.arange(len(lengths)), padding), len(self.vocabulary_))
         windows = np.lib.stride_tricks.sliding_window_view(stream.astype(np.int64), self.order)
         return windows[windows[:, -1] != len(self.vocabulary_)]
 
     def _log_probabilities(self, sequences: Any) -> tuple[Array, Array]:
-        tokens, lengths = flattened(sequences, self._reads_characters)
-        return np.log(self.restaurants_.probability(self._grams(tokens, lengths))), lengths + 1
+        codes, lengths = self._read(sequences)
+        return np.log(self.restaurants_.probability(self._grams(codes, lengths))), lengths + 1
 
     @result
     def predict_proba(self, context: Any = ()) -> pd.Series:
         """The probability of every token coming next in a sequence that so far is `context`."""
-        last = self._grams(*flattened([context], self._reads_characters))[-1, :-1]
+        last = self._grams(*self._read([context], are_whole=False))[-1, :-1]
         return pd.Series(self.restaurants_.distribution(last), self.vocabulary_, name="probability")
 
     @result
@@ -154,7 +168,7 @@ class NGramModel(Model):
     ) -> list[list[Any]]:
         """Generate `n` continuations of `context`, each up to its end or to `max_length` tokens."""
         rng = np.random.default_rng(seed_of(random_state))
-        start = self._grams(*flattened([context], self._reads_characters))[-1, :-1]
+        start = self._grams(*self._read([context], are_whole=False))[-1, :-1]
         sequences = []
         for _ in range(check_whole("n", n)):
             history = list(start)

@@ -18,7 +18,7 @@ from hbstan.models.base import Plots, fitting, result
 from hbstan.models.counts import check_declared
 from hbstan.models.grouped import GroupedCounts
 from hbstan.reports import plots
-from hbstan.tables import counts, frames, labels
+from hbstan.tables import counts, frames, labels, measurements
 from hbstan.tables.chunks import with_example
 from hbstan.tables.counts import count_objects
 from hbstan.tables.tally import Tally, add_each
@@ -100,6 +100,15 @@ class Overhypothesis(GroupedCounts):
         ]
         self.columns_ = {"group": group, "features": features, "kind": kind}
         tallies = count_objects(data, **self.columns_)
+        for name, tally in zip(features, tallies):
+            if name not in check_declared(self.levels, features) and measurements.is_measurement(
+                tally, rows_per_code=0
+            ):
+                raise DataError(
+                    f"Column {name!r} is a measurement, with {len(tally.levels):,} values such as "
+                    f"{frames.plain(tally.levels[0])!r}, and this model takes levels. Cut it into a few bins. "
+                    "If the values are labels, declare them in levels=."
+                )
         return self._fit(tallies[: len(features)], tallies[-1] if kind is not None else None)
 
     @fitting

@@ -77,7 +77,7 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
     @result
     def score_samples(self, X: Any) -> Array:
         """The log probability of each row."""
-        frame = self._matched(X)
+        frame = self._rows(X)
         total = np.zeros(len(frame))
         for codes, table, unseen in zip(self._codes(frame, missing=-2), self.tables_, self.unseen_):
             total += np.log(np.append(table[0], [1, unseen]).clip(1e-300))[codes]

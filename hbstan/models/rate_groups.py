@@ -14,20 +14,39 @@ from hbstan.arrays import Array
 from hbstan.errors import DataError
 from hbstan.inference.structured import RateDraws, Structure, child_logits
 from hbstan.posterior.sampling import label_rng
-from hbstan.tables import frames, labels
+from hbstan.tables import frames, labels, measurements
 from hbstan.tables.features import Features
 from hbstan.tables.labels import label_texts
-from hbstan.tables.rates import RateColumns, check_expected, rate_table
+from hbstan.tables.rates import RateColumns, check_expected, check_expected_total, rate_table
 from hbstan.tables.tally import Tally
+
+MOST_COVARIATE_TERMS = 2000
 
 
 @saved
 @dataclass(frozen=True)
 class RateGroups:
-    """The groups that a model was fitted to. Everything but the two fields is derived from them."""
+    """The groups that a model was fitted to. Everything but the fields is derived from them."""
 
     columns: RateColumns
     tally: Tally
+    encoding: Features | None = None  # of the covariates
+
+    @staticmethod
+    def of(columns: RateColumns, tally: Tally) -> "RateGroups":
+        """Checked for a new fit."""
+        table, covariates = tables = rate_table(tally, columns)
+        if columns.expected is not None:
+            check_expected_total(table, columns.expected)
+        encoding = None
+        if columns.covariates:
+            outcomes = measurements.halves((table["successes"] / table["trials"].clip(lower=1)).to_numpy())
+            encoding = Features.of(covariates, measurements.numeric_columns(covariates, outcomes, columns.categorical))
+            if (terms := encoding.width()) > MOST_COVARIATE_TERMS:
+                raise encoding.too_large(f"The covariates have {terms:,} terms; the limit is {MOST_COVARIATE_TERMS:,}.")
+        groups = RateGroups(columns, tally, encoding)
+        object.__setattr__(groups, "_tables", tables)
+        return groups
 
     @cached_property
     def _tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -43,7 +62,12 @@ class RateGroups:
 
     @cached_property
     def features(self) -> Features:
-        return Features.of(self._tables[1])
+        if self.encoding is not None:
+            return self.encoding
+        # A model saved without its encoding took just the columns of numeric type as numbers.
+        covariates = self._tables[1]
+        numeric = [name for name, values in covariates.items() if measurements.holds_numbers(values)]
+        return Features.of(covariates, numeric, rounding_steps=0)
 
     @cached_property
     def tiers(self) -> list[tuple[Array, pd.Index]]:

@@ -103,6 +103,11 @@ class SoftmaxRegression(LogitClassifier):
             chosen += [(group, feature) for feature in wanted]
         return chosen
 
+    def _label_features(self) -> tuple[dict[Any, pd.Index], float]:
+        """A column with a population of effects may well hold only new groups."""
+        groups = {name for name, _ in self.blocks_}
+        return {name: levels for name, levels in self.encoding_.levels.items() if name not in groups}, self.weight_
+
     def _dense_columns(self) -> list[Any]:
         return [name for name in self.encoding_.levels if (name, None) not in self.blocks_]
 

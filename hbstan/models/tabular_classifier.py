@@ -15,8 +15,8 @@ from hbstan.models.categorical import CategoricalEstimator
 from hbstan.models.classifier import Classifier
 from hbstan.models.counts import hyperparameter_variables
 from hbstan.posterior.draws import Variable
-from hbstan.tables import bins, counts
-from hbstan.tables.combinations import Combinations
+from hbstan.tables import bins, labels
+from hbstan.tables.combinations import Combinations, added_by_position
 from hbstan.tables.features import MISSING
 from hbstan.tables.samples import check_some_weight
 from hbstan.tables.tally import Tally
@@ -51,6 +51,7 @@ class TabularClassifier(Classifier, CategoricalEstimator):
     codes_: pd.MultiIndex  # of each combination
     counts_: sparse.csr_array
     table_: Array  # a row per combination, and a last for any other
+    _can_split_bins = False  # a combination does not record where in its bins its rows lay
 
     def __init__(
         self,
@@ -75,26 +76,28 @@ class TabularClassifier(Classifier, CategoricalEstimator):
 
     @fitting
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows and learn the prior again, keeping the bins. `classes` is not needed."""
-        return self._fit(X, y, sample_weight, first=not self._is_fitted())
+        """Add rows and learn the prior again; as `NaiveBayes.partial_fit`."""
+        return self._fit(X, y, sample_weight, not self._is_fitted(), classes)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, first: bool) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, first: bool, classes: Any = None) -> Self:
         check_choice("estimate", self.estimate, ("posterior", "map", "ml"))
         data, y, sample_weight = self._open(X, y, sample_weight, first)
-        seen = self._reduce(data, y, sample_weight, Combinations.of, Combinations.added)
+        parts = [self._reduce(data, y, sample_weight, Combinations.of, Combinations.added)]
+        new, known = parts[0].by_feature(), None
         if not first:
-            known = Tally(pd.RangeIndex(len(self.codes_)), self._classes(), self.counts_)
-            seen = Combinations.added([Combinations(self._decoded(as_values=True), known), seen])
-        check_some_weight(seen.tally.counts.sum())
-        everyone = np.zeros(len(seen.rows), dtype=np.intp), pd.RangeIndex(1)
-        tallies = self._discretised(
-            counts.count_features(seen.rows, everyone, self.features_, seen.tally.counts.sum(axis=1))
-        )
-        old = [tally.levels for tally in tallies] if first else self.levels_
-        self.levels_ = [kept if bins.is_binned(kept) else tally.levels for kept, tally in zip(old, tallies)]
-        codes = self._encoded(seen.rows)
+            tally = Tally(pd.RangeIndex(len(self.codes_)), self._classes(), self.counts_)
+            parts.insert(0, Combinations(self._decoded(as_values=True), tally))
+            known = [
+                bins.into_bins(each, levels) if bins.is_binned(levels) else each
+                for each, levels in zip(parts[0].by_feature(), self.levels_)
+            ]
+        check_some_weight(sum(part.tally.counts.sum() for part in parts))
+        self.levels_ = [tally.levels for tally in self._discretised(new, known)]
+        codes = list(np.hstack([self._encoded(part.rows) for part in parts]))
         rows, position = distinct(*codes)
-        tally = counts.declared(seen.tally.regrouped(position, pd.RangeIndex(len(rows))), "y", None)
+        tally = added_by_position([part.tally for part in parts], position, len(rows))
+        classes = self._all_classes(tally.levels, classes)
+        tally = tally.relevelled(labels.find(classes, tally.levels), classes)
         self.codes_, self.counts_ = pd.MultiIndex.from_arrays([each[rows] for each in codes]), tally.counts
         self.classes_ = tally.levels.to_numpy()
         self.class_prior_ = tally.counts.sum(axis=0) / tally.counts.sum()
@@ -108,6 +111,9 @@ class TabularClassifier(Classifier, CategoricalEstimator):
     def _levels(self) -> list[pd.Index]:
         return self.levels_
 
+    def _label_features(self) -> tuple[dict[Any, pd.Index], float]:
+        return self._unbinned_levels(), self.counts_.sum()
+
     def _encoded(self, frame: pd.DataFrame) -> list[Array]:
         return [
             bins.level_codes(levels, frame[name], _MISSING_CODE) for name, levels in zip(self.features_, self.levels_)
@@ -118,7 +124,9 @@ class TabularClassifier(Classifier, CategoricalEstimator):
         columns = {}
         for position, (name, levels) in enumerate(zip(self.features_, self.levels_)):
             codes = self.codes_.get_level_values(position).to_numpy()
-            values = pd.Series(levels.right if as_values and bins.is_binned(levels) else levels).reindex(codes)
+            if as_values and bins.is_binned(levels):
+                levels = bins.upper_values(levels, self.sketches_.get(name))
+            values = pd.Series(levels).reindex(codes)
             columns[name] = (values if as_values else values.astype(object).fillna(MISSING)).array
         return pd.DataFrame(columns)
 

@@ -70,8 +70,16 @@ def means(draws: Array, index: Any, interval: float) -> pd.DataFrame:
     """Mean, standard deviation and interval of each column of draws."""
     draws = draws.reshape(len(draws), -1)
     lower, upper = quantiles(draws.T, tails(interval))
-    columns = {"mean": draws.mean(axis=0, dtype=float), "sd": draws.std(axis=0, dtype=float)}
+    columns = {"mean": draws.mean(axis=0, dtype=float), "sd": _sd(draws, np.maximum(-lower, upper, dtype=float))}
     return pd.DataFrame({**columns, "lower": lower, "upper": upper}, index, dtype=float)
+
+
+def _sd(draws: Array, size: Array) -> Array:
+    """A coefficient of a feature near 1e-300 is near 1e300, and cannot be squared as it is."""
+    if ((size < 1e100) & ((size > 1e-100) | (size == 0))).all():
+        return draws.std(axis=0, dtype=float)
+    unit = np.where((size > 0) & np.isfinite(size), size, 1)
+    return (draws / unit).std(axis=0, dtype=float) * unit
 
 
 def population_table(variables: dict[str, Variable], interval: float) -> pd.DataFrame:

@@ -1,60 +1,120 @@
-"""Decide whether a numeric column holds levels or measurements, and bin the measurements."""
+"""Cut measurements into bins, and cut them again when later data fall elsewhere."""
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from hbstan.arrays import Array
-from hbstan.tables import frames, labels
-from hbstan.tables.counts import declared
-from hbstan.tables.tally import Tally
+from hbstan.tables import frames, labels, measurements
+from hbstan.tables.tally import Tally, add
 
-MOST_NUMERIC_LEVELS = 20
-_MOST_CODES = 1000
-
-
-def is_measurement(values: pd.Index) -> bool:
-    """Few distinct numbers are levels, and so are codes that count up from 0 or 1."""
-    if not frames.is_number_column(values) or len(values) <= 2:
-        return False
-    numbers = values.to_numpy(dtype=float)
-    if (numbers != np.floor(numbers)).any():
-        return len(values) > MOST_NUMERIC_LEVELS // 2
-    codes = numbers.min() in (0, 1) and numbers.max() < min(2 * len(values), _MOST_CODES)
-    return len(values) > MOST_NUMERIC_LEVELS and not codes
+_STEPS_PER_BIN = 10
+_ROWS_PER_STEP = 10  # so that a saved sketch does not list the rows
+_DRIFT_P_VALUE = 1e-4
 
 
 def is_binned(levels: pd.Index) -> bool:
     return isinstance(levels, pd.IntervalIndex) and levels.left[0] == -np.inf and levels.right[-1] == np.inf
 
 
-def quantile_bins(tally: Tally, bins: int) -> pd.IntervalIndex:
-    values, weight = tally.levels.to_numpy(dtype=float), tally.counts.sum(axis=0)
-    cuts = np.quantile(values, np.arange(1, bins) / bins, weights=weight, method="inverted_cdf")
-    cuts = np.unique(np.minimum(cuts, values[values < values.max()].max()))
-    return pd.IntervalIndex.from_breaks([-np.inf, *cuts[np.isfinite(cuts)], np.inf], name=tally.levels.name)
-
-
 def level_codes(levels: pd.Index, values: pd.Series, missing: int = -1) -> Array:
     """Each value's level or bin: -1 if it is unseen, `missing` if it is missing."""
-    if not is_binned(levels):
+    if not is_binned(levels) or _holds_intervals(values):
         return labels.codes_in(levels, values, missing)
     present = values.notna().to_numpy()
     codes = np.full(len(values), missing)
-    numbers = (
-        values[present].to_numpy(dtype=float) if frames.is_number_column(values) else frames.numbers(values[present])
-    )
-    codes[present] = np.searchsorted(levels.right, numbers)
+    codes[present] = np.searchsorted(levels.right, amounts(values[present]))
     return codes
+
+
+def _holds_intervals(values: pd.Series) -> bool:
+    dtype = values.dtype.categories.dtype if isinstance(values.dtype, pd.CategoricalDtype) else values.dtype
+    return isinstance(dtype, pd.IntervalDtype)
+
+
+def amounts(values: pd.Series) -> Array:
+    """Values, none missing, as numbers to bin. The outer bins take infinities."""
+    return values.to_numpy(dtype=float) if frames.is_number_column(values) else measurements.numbers(values)
 
 
 def into_bins(tally: Tally, levels: pd.Index) -> Tally:
     return tally.relevelled(level_codes(levels, pd.Series(tally.levels)), levels)
 
 
-def discretised(tally: Tally, name: object, declared_levels: object, bins: int | None) -> Tally:
-    """The tally over its final levels: declared, binned, or as seen. `bins=None` never bins."""
-    if declared_levels is None and is_binned(tally.levels):
-        return tally
-    if declared_levels is None and bins is not None and is_measurement(tally.levels):
-        return into_bins(tally, quantile_bins(tally, bins))
-    return declared(tally, name, declared_levels)
+def on_a_scale(tally: Tally) -> Tally:
+    """The same counts, over levels that are numbers in rising order."""
+    values, codes = np.unique(amounts(pd.Series(tally.levels)), return_inverse=True)
+    return tally.relevelled(codes, pd.Index(values, name=tally.levels.name))
+
+
+def quantile_bins(scale: Tally, bins: int) -> pd.IntervalIndex:
+    """Bins with equal counts, from a tally `on_a_scale`."""
+    return _between(scale.levels[_cut_positions(scale.counts.sum(axis=0), bins)].to_numpy(), scale.levels.name)
+
+
+def _between(cuts: Array, name: object) -> pd.IntervalIndex:
+    return pd.IntervalIndex.from_breaks([-np.inf, *np.unique(cuts[np.isfinite(cuts)]), np.inf], name=name)
+
+
+def _cut_positions(weight: Array, bins: int) -> Array:
+    """The values after which to cut. One that would fill two bins gets one, and the others share the rest."""
+    heavy = np.flatnonzero(weight > 2 * weight.sum() / bins)
+    around_heavy = np.intersect1d([*heavy, *(heavy - 1)], np.arange(len(weight) - 1)).astype(int)
+    light, spare = np.delete(np.arange(len(weight)), heavy), bins - len(around_heavy)
+    if not weight[light].any():
+        return around_heavy
+    cuts = np.quantile(light, np.arange(1, spare) / spare, weights=weight[light], method="inverted_cdf")
+    return np.union1d(around_heavy, np.minimum(cuts, len(weight) - 2)).astype(int)
+
+
+def sketched(scale: Tally, levels: pd.Index) -> Tally:
+    """Counts in steps finer than the bins, each at its median: enough to cut new bins from."""
+    values, weight = scale.levels.to_numpy(), scale.counts.sum(axis=0)
+    steps = len(levels) * int(min(_STEPS_PER_BIN, weight.sum() / _ROWS_PER_STEP / len(levels)))
+    finer = values[_cut_positions(weight, steps)] if steps else []
+    step_of = np.unique(np.searchsorted(np.union1d(levels.right, finer), values), return_inverse=True)[1]
+    sizes = np.bincount(step_of, weight)
+    medians = values[np.searchsorted(np.cumsum(weight), np.cumsum(sizes) - sizes / 2).clip(max=len(values) - 1)]
+    return on_a_scale(scale.relevelled(step_of, pd.Index(medians, name=scale.levels.name)))
+
+
+def extended(binned: Tally, sketch: Tally, new: Tally, bins: int, splitting: bool) -> tuple[Tally, Tally]:
+    """The binned counts with new ones added, and the whole scale.
+
+    The bins stay unless the new values are spread unlike the old, as with sorted data. Without `splitting`, new
+    bins are made of whole old ones.
+    """
+    more, scale = into_bins(new, binned.levels), on_a_scale(add([sketch, on_a_scale(new)]))
+    kept, fresh = add([binned, more]), quantile_bins(scale, bins)
+    fullest, fullest_afresh = (tally.counts.sum(axis=0).max() for tally in (kept, into_bins(scale, fresh)))
+    if fullest <= 2 * fullest_afresh and not _differ(binned.counts.sum(axis=0), more.counts.sum(axis=0)):
+        return kept, scale
+    levels = fresh if splitting else _from_whole_bins(binned.levels, sketch, scale, bins)
+    return into_bins(scale, levels), scale
+
+
+def _from_whole_bins(old: pd.Index, sketch: Tally, scale: Tally, bins: int) -> pd.IntervalIndex:
+    """Start from the old bins and fine ones beyond them, and merge the emptiest neighbours."""
+    edges, fine = upper_values(old, sketch), quantile_bins(scale, _STEPS_PER_BIN * bins).right.to_numpy()
+    below = scale.levels[scale.levels < sketch.levels[0]][-1:]
+    pieces = _between(np.concatenate([below, edges, fine[(fine < sketch.levels[0]) | (fine > edges[-1])]]), old.name)
+    cuts, sizes = list(pieces.right[:-1]), list(into_bins(scale, pieces).counts.sum(axis=0))
+    while len(sizes) > bins:
+        emptiest = int(np.argmin(np.add(sizes[:-1], sizes[1:])))
+        sizes[emptiest] += sizes.pop(emptiest + 1)
+        del cuts[emptiest]
+    return _between(np.array(cuts), old.name)
+
+
+def _differ(old: Array, new: Array) -> bool:
+    counts = np.array([old, new])[:, old + new > 0]
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    return bool(new.any() and chdtrc(counts.shape[1] - 1, ((counts - expected) ** 2 / expected).sum()) < _DRIFT_P_VALUE)
+
+
+def upper_values(levels: pd.Index, sketch: Tally | None) -> Array:
+    """A value for each bin: its upper edge or, for the last, the highest of the sketch."""
+    edges = levels.right.to_numpy().copy()
+    if sketch is not None:
+        edges[-1] = max(sketch.levels[-1], np.nextafter(levels.left[-1], np.inf))
+    return edges

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hbstan.arrays import Array
 from hbstan.tables import frames
+from hbstan.tables.counts import count_features
 from hbstan.tables.tally import Tally, add
 
 
@@ -29,9 +30,18 @@ class Combinations:
     def added(parts: Sequence["Combinations"]) -> "Combinations":
         rows = pd.concat([part.rows for part in parts], ignore_index=True)
         first, position = frames.distinct_rows(rows)
-        groups = pd.RangeIndex(len(first))
-        pieces = np.split(position, np.cumsum([len(part.rows) for part in parts])[:-1])
-        return Combinations(
-            rows.iloc[first].reset_index(drop=True),
-            add([part.tally.regrouped(codes, groups) for part, codes in zip(parts, pieces)]),
-        )
+        tally = added_by_position([part.tally for part in parts], position, len(first))
+        return Combinations(rows.iloc[first].reset_index(drop=True), tally)
+
+    def by_feature(self) -> list[Tally]:
+        """Classes by values, for each feature."""
+        cells = self.tally.counts.tocoo()
+        classes = cells.col.astype(np.intp), self.tally.levels
+        return count_features(self.rows.iloc[cells.row], classes, list(self.rows.columns), cells.data)
+
+
+def added_by_position(tallies: Sequence[Tally], position: Array, size: int) -> Tally:
+    """Add tallies, where `position` gives each of their rows in turn its place among `size` groups."""
+    pieces = np.split(position, np.cumsum([len(tally.groups) for tally in tallies])[:-1])
+    groups = pd.RangeIndex(size)
+    return add([tally.regrouped(codes, groups) for tally, codes in zip(tallies, pieces)])

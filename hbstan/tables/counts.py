@@ -75,9 +75,9 @@ def count_features(
 def declared(tally: Tally, name: Any, levels: Any) -> Tally:
     """The tally over the declared levels, or over its own in sorted order."""
     if levels is None:
-        order = labels.sort_order(tally.levels)
+        order = labels.level_order(tally.levels)
         return Tally(tally.groups, tally.levels[order], tally.counts[:, order])
-    known = pd.Index(frames.names_of(levels), name=tally.levels.name)
+    known = pd.Index(frames.names_of(levels), name=tally.levels.name, tupleize_cols=False)
     if known.has_duplicates or not len(known):
         raise OptionError(f"levels for {name!r} must be distinct, and there must be some.")
     return tally.relevelled(labels.locate(known, tally.levels, f"level of {name!r}:", "Declare it in levels=."), known)

@@ -1,6 +1,5 @@
 """Turn the columns of a table into standardised numbers and category codes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +9,12 @@ import pandas as pd
 from hbstan.archive import saved
 from hbstan.arrays import Array, blocks
 from hbstan.errors import DataError
-from hbstan.tables import frames, labels
+from hbstan.tables import frames, labels, measurements
 
 MISSING = "(missing)"
 LEAST_INDICATOR_SD = 0.3
-
-
-def holds_numbers(values: pd.Series) -> bool:
-    if values.dtype == object:
-        return pd.api.types.infer_dtype(values) in ("integer", "floating", "mixed-integer-float", "decimal")
-    return frames.is_number_column(values)
+ROUNDING_STEPS = 8  # values no more than this many floats apart differ only by rounding
+MOST_DESIGN_CELLS = 1_000_000_000
 
 
 def number_matrix(frame: pd.DataFrame, names: list[Any]) -> Array:
@@ -30,7 +25,27 @@ def number_matrix(frame: pd.DataFrame, names: list[Any]) -> Array:
         values = frame.to_numpy()
         if values.dtype.kind in "biu" or (values.dtype.kind == "f" and np.isfinite(values).all()):
             return values
-    return np.column_stack([frames.numbers(frame[name]) for name in names])
+    return np.column_stack([measurements.numbers(frame[name]) for name in names])
+
+
+def _centre_and_spread(values: Array, share: Array, rounding: Array) -> tuple[Array, Array]:
+    low, high = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
+    size = np.maximum(np.abs(low), np.abs(high))
+    unit = np.ldexp(0.5, np.frexp(size)[1])  # a power of two, in which squares neither overflow nor vanish
+    rows = list(blocks(*values.shape))
+    centre = sum((share[block] @ values[block] for block in rows), np.zeros(len(unit)))
+    variance = sum((share[block] @ ((values[block] - centre) / unit) ** 2 for block in rows), np.zeros(len(unit)))
+    # Only a column of two values has this variance. Scaled by its sd, a rare one would get a huge prior.
+    two_valued = variance > (high - centre) / unit * ((centre - low) / unit) * (1 - 1e-6)
+    spread = np.maximum(np.sqrt(variance) * unit, two_valued * LEAST_INDICATOR_SD * (high - low))
+    # A constant column says nothing of its effect, so it has none, even where it varies later.
+    return centre, np.where(high - low <= rounding * size, np.inf, spread)
+
+
+def _precision(dtype: Any) -> float:
+    if dtype.kind in "biu":
+        return 0
+    return float(np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else float).eps)
 
 
 @saved
@@ -45,25 +60,32 @@ class Features:
     has_missing: dict[Any, bool]  # if so, missing is one more level, the last
 
     @staticmethod
-    def of(frame: pd.DataFrame, weight: Array | None = None, categorical: Sequence[Any] = ()) -> "Features":
-        numeric = [name for name, values in frame.items() if holds_numbers(values) and name not in categorical]
-        values = number_matrix(frame, numeric)
+    def of(
+        frame: pd.DataFrame, numeric: list[Any], weight: Array | None = None, rounding_steps: int = ROUNDING_STEPS
+    ) -> "Features":
+        """The columns that are not `numeric` hold labels."""
         share = np.full(len(frame), 1 / len(frame)) if weight is None else weight / weight.sum()
-        rows = list(blocks(*values.shape))
-        centre = sum((share[block] @ values[block] for block in rows), np.zeros(len(numeric)))
-        variance = sum((share[block] @ (values[block] - centre) ** 2 for block in rows), np.zeros(len(numeric)))
-        low, high = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
-        # Only a column of two values has this variance. Scaled by its sd, a rare one would get a huge prior.
-        two_valued = variance > (high - centre) * (centre - low) * (1 - 1e-6)
-        spread = np.maximum(np.sqrt(variance), two_valued * LEAST_INDICATOR_SD * (high - low))
+        rounding = rounding_steps * np.array([_precision(dtype) for dtype in frame.dtypes.loc[numeric]])
+        centre, spread = _centre_and_spread(number_matrix(frame, numeric), share, rounding)
         levels, has_missing = {}, {}
         for name in frame.columns.drop(numeric):
-            if frame[name].dtype.kind in "mMc":
-                raise DataError(f"Column {name!r} has type {frame[name].dtype}. Convert it to numbers or labels.")
             codes, seen = labels.factorise(frame[name])
             levels[name], has_missing[name] = seen[labels.sort_order(seen)], bool((codes < 0).any())
-        # A constant column says nothing of its effect, so it has none, even where it varies later.
-        return Features(numeric, centre, np.where(low == high, np.inf, spread), levels, has_missing)
+        return Features(numeric, centre, spread, levels, has_missing)
+
+    def width(self, categorical: list[Any] | None = None) -> int:
+        """How many columns `design` has."""
+        names = list(self.levels) if categorical is None else categorical
+        return len(self.numeric) + sum(len(self.levels[name]) + self.has_missing[name] for name in names)
+
+    def too_large(self, problem: str) -> DataError:
+        """An error that names the likeliest cause."""
+        if not self.levels:
+            return DataError(f"{problem} Use fewer features.")
+        name = max(self.levels, key=lambda name: len(self.levels[name]))
+        return DataError(
+            f"{problem} Column {name!r} has {len(self.levels[name]):,} levels. If it is an identifier, leave it out."
+        )
 
     def level_names(self, name: Any) -> list[Any]:
         return [*self.levels[name], *[MISSING] * self.has_missing[name]]
@@ -89,11 +111,10 @@ class Features:
     def design(self, frame: pd.DataFrame, categorical: list[Any] | None = None, dtype: Any = float) -> Array:
         """The standardised numbers, then an indicator for each level of the given columns, or of all."""
         categorical = list(self.levels) if categorical is None else categorical
-        start = len(self.numeric)
-        values = number_matrix(frame, self.numeric)
-        design = np.zeros(
-            (len(frame), start + sum(len(self.levels[n]) + self.has_missing[n] for n in categorical)), dtype
-        )
+        start, width = len(self.numeric), self.width(categorical)
+        if len(frame) * width > MOST_DESIGN_CELLS:
+            raise self.too_large(f"{len(frame):,} rows x {width:,} terms is past the limit of {MOST_DESIGN_CELLS:,}.")
+        values, design = number_matrix(frame, self.numeric), np.zeros((len(frame), width), dtype)
         for block in blocks(*values.shape):
             design[block, :start] = (values[block] - self.centre) / self.spread
         for name in categorical:

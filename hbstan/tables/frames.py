@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hbstan.arrays import Array, distinct
-from hbstan.errors import DataError, suggestion
+from hbstan.errors import DataError, MissingValueError, suggestion
 
 # Beyond this, rounding in a double-precision log likelihood disturbs the sampler.
 MOST_COUNTS = 1e13
@@ -66,13 +66,18 @@ def refuse(values: pd.Series, bad: Any, problem: str) -> NoReturn:
     rows = np.flatnonzero(bad)
     value = plain(values.iloc[rows[0]])
     unit = "line" if values.index.name == "line" else "row"
-    shown = "a missing value" if pd.isna(value) is True else repr(value)
+    error, shown = (MissingValueError, "a missing value") if pd.isna(value) is True else (DataError, repr(value))
     others = f" ({len(rows):,} such {unit}s.)" if len(rows) > 1 else ""
-    raise DataError(f"Column {values.name!r}, {unit} {plain(values.index[rows[0]])!r}: {shown} {problem}{others}")
+    raise error(f"Column {values.name!r}, {unit} {plain(values.index[rows[0]])!r}: {shown} {problem}{others}")
 
 
 def is_number_column(values: pd.Series | pd.Index) -> bool:
     return pd.api.types.is_numeric_dtype(values.dtype) and not pd.api.types.is_bool_dtype(values.dtype)
+
+
+def category_columns(table: pd.DataFrame) -> list[Any]:
+    """The columns whose dtype declares that they hold labels."""
+    return [name for name, dtype in table.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
 
 
 def numbers(values: pd.Series) -> Array:
@@ -81,9 +86,13 @@ def numbers(values: pd.Series) -> Array:
         refuse(values, np.ones(len(values)), "is not a real number. Convert the column to one.")
     parsed = values if values.dtype.kind in "biuf" else pd.to_numeric(values.astype(object), errors="coerce")
     result = parsed.to_numpy(dtype=float, na_value=np.nan)
-    if not np.isfinite(result).all():
-        refuse(values, ~np.isfinite(result), "is where a number is needed (no text, NaN or inf). Correct the row.")
+    require_finite(values, result)
     return result
+
+
+def require_finite(values: pd.Series, converted: Array) -> None:
+    if not np.isfinite(converted).all():
+        refuse(values, ~np.isfinite(converted), "is where a number is needed (no text, NaN or inf). Correct the row.")
 
 
 def weights(values: pd.Series) -> Array:

@@ -1,6 +1,8 @@
 """Turn labels into codes, and find labels again later."""
 
+import re
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,11 @@ import pandas as pd
 from hbstan.arrays import Array, distinct
 from hbstan.errors import DataError, suggestion
 from hbstan.tables.frames import check_hashable, column, is_number_column, names_of, plain, refuse, to_pandas
+
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
+DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|[+-]\d\d:?\d\d)?)?"
+_TRUTHS = {"true": "1", "false": "0"}
+_ROWS_TO_JUDGE = 10
 
 
 def factorise(values: pd.Series) -> tuple[Array, pd.Index]:
@@ -52,37 +59,87 @@ def sort_order(labels: pd.Index) -> Array:
         return labels.map(str).argsort()
 
 
+def level_order(labels: pd.Index) -> Array:
+    """As `sort_order`, but text that is all numbers sorts as numbers."""
+    if labels.inferred_type == "string" and labels.str.fullmatch(NUMBER).all():
+        order = sort_order(labels)
+        return order[np.argsort(labels[order].astype(float), kind="stable")]
+    return sort_order(labels)
+
+
 def find(known: pd.Index, wanted: pd.Index) -> Array:
     """Each wanted label's position among the known ones, or -1.
 
-    A file's labels are all text, so `"7"` finds `7` and `7` finds `"7"`, unless both are known.
+    Labels of different types match by value: `"7"`, `7` and `7.0`; `True` and `1`; a date and its text; a float32
+    and its float64. Labels of one type match exactly, so `"007"` is not `"7"`.
     """
     positions = np.array(known.get_indexer(wanted))
     lost = np.flatnonzero(positions < 0)
     if len(lost) and _kinds(known) != _kinds(wanted):
-        as_text = dict(zip(map(_text, known), range(len(known))))
-        codes, texts = pd.factorize(wanted[lost], use_na_sentinel=False)
-        positions[lost] = np.array([as_text.get(_text(label), -1) for label in texts])[codes]
+        positions[lost] = _by_value(known, wanted[lost])
     return positions
 
 
 def _kinds(labels: pd.Index) -> list[str]:
-    levels = labels.levels if isinstance(labels, pd.MultiIndex) else [labels]
-    return ["number" if is_number_column(level) else level.inferred_type for level in levels]
+    def kind(level: pd.Index) -> str:
+        if not is_number_column(level):
+            return level.inferred_type
+        return "float32" if level.dtype.kind == "f" and level.dtype.itemsize < 8 else "number"
+
+    return list(map(kind, labels.levels if isinstance(labels, pd.MultiIndex) else [labels]))
+
+
+def _by_value(known: pd.Index, wanted: pd.Index) -> Array:
+    single_precision = "float32" in _kinds(known) + _kinds(wanted)
+    by_text = {_text(label): position for position, label in enumerate(known)}
+    by_value: dict[Any, int] = {}
+    for text, position in by_text.items():
+        value = _value(text, single_precision)
+        by_value[value] = -1 if value in by_value else position
+    codes, distinct_wanted = pd.factorize(wanted, use_na_sentinel=False)
+    texts = map(_text, distinct_wanted)
+    found = [by_text[text] if text in by_text else by_value.get(_value(text, single_precision), -1) for text in texts]
+    return np.array(found)[codes]
 
 
 def _text(label: Any) -> Any:
     label = plain(label)
     if isinstance(label, tuple):
         return tuple(map(_text, label))
-    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
-    return text.lower() if text.lower() in ("true", "false") else text
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _value(text: Any, single_precision: bool) -> Any:
+    if isinstance(text, tuple):
+        return tuple(_value(part, single_precision) for part in text)
+    text = _TRUTHS.get(text.lower(), text)
+    if re.fullmatch(NUMBER, text):
+        number = Decimal(text)
+        return float(np.float32(text)) if single_precision and number != number.to_integral_value() else number
+    return pd.to_datetime(text, errors="coerce") if re.fullmatch(DATE, text) else text
 
 
 def codes_in(known: pd.Index, values: pd.Series, missing: int = -1) -> Array:
     """Each value's position among the known labels: -1 if unknown, `missing` if missing."""
     codes, labels = factorise(values)
-    return np.append(find(known, labels), missing)[codes]
+    found = find(known, labels)
+    if len(known) <= 2 and len(labels) and (found < 0).all():  # TRUE and FALSE, or 1 and 0, both as text
+        found = _by_value(known, labels)
+    return np.append(found, missing)[codes]
+
+
+def check_some_known(known: pd.Index, values: pd.Series) -> None:
+    """One new label is a new label. A column with several, and none that is known, is spelt another way."""
+    if len(values) < _ROWS_TO_JUDGE or (pd.api.types.is_hashable(values.iloc[0]) and values.iloc[0] in known):
+        return
+    codes = codes_in(known, values, missing=-2)
+    if (codes < 0).all() and values.nunique() > 1:
+        refuse(
+            values,
+            codes == -1,
+            f"was not in the training data, and nor was any other value here. Training had {known[:5].tolist()}. "
+            "Spell them as it did or, to predict without this column, make its values missing.",
+        )
 
 
 def locate(known: pd.Index, wanted: pd.Index, noun: str, remedy: str = "") -> Array:
@@ -95,7 +152,7 @@ def locate(known: pd.Index, wanted: pd.Index, noun: str, remedy: str = "") -> Ar
 
 
 def position_of(known: Any, label: Any, noun: str) -> int:
-    return int(locate(pd.Index(known), pd.Index([label]), noun)[0])
+    return int(locate(pd.Index(known, tupleize_cols=False), pd.Index([label], tupleize_cols=False), noun)[0])
 
 
 def positions_of(known: pd.Index, groups: Any) -> Array:
@@ -113,7 +170,7 @@ def as_labels(labels: Any, like: pd.Index) -> pd.Index:
     """One label, several, or a table of them, as an index with the names of `like`."""
     labels, nested = to_pandas(labels), isinstance(like, pd.MultiIndex)
     if not isinstance(labels, pd.DataFrame):
-        listed = [labels] if nested and isinstance(labels, tuple) else names_of(labels)
+        listed = [labels] if isinstance(labels, tuple) and (nested or labels in like) else names_of(labels)
         if not nested:
             labels = pd.Series(listed, name=like.name, dtype=None if listed else like.dtype)
             codes, found = required(labels)

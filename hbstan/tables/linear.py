@@ -22,10 +22,10 @@ class LinearDesign:
     response: Features
 
     @staticmethod
-    def of(features: pd.DataFrame, response: pd.Series, unit: float | None) -> "LinearDesign":
+    def of(features: pd.DataFrame, numeric: list[Any], response: pd.Series, unit: float | None) -> "LinearDesign":
         """The response is divided by `unit`, or else by its sd."""
-        outcome = Features.of(pd.DataFrame({response.name: frames.numbers(response)}))
-        inputs = Features.of(features)
+        outcome = Features.of(pd.DataFrame({response.name: frames.numbers(response)}), [response.name])
+        inputs = Features.of(features, numeric)
         for encoding in (outcome, inputs):
             for name in np.array(encoding.numeric, dtype=object)[np.isinf(encoding.spread)]:
                 raise DataError(f"Column {name!r} is constant, so it cannot be part of a regression.")

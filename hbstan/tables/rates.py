@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import pdtr, pdtrc
 
 from hbstan.archive import saved
 from hbstan.arrays import Array
@@ -14,7 +15,7 @@ from hbstan.errors import DataError, OptionError, suggestion
 from hbstan.tables import frames, labels
 from hbstan.tables.chunks import reduce_chunks
 from hbstan.tables.tally import Tally, add_each
-from hbstan.tables.totals import refuse_totals
+from hbstan.tables.total_checks import refuse_totals, warn_of_totals
 
 _YES = {"1", "yes", "y", "true", "t"}
 _NO = {"0", "no", "n", "false", "f"}
@@ -31,6 +32,7 @@ class RateColumns:
     success_value: Any = None
     expected: Any = None
     covariates: list[Any] = field(default_factory=list)
+    categorical: tuple[Any, ...] = ()  # covariates whose dtype says that they are categories
 
     def __post_init__(self) -> None:
         if not self.group:
@@ -62,6 +64,9 @@ def count_rates(data: Any, columns: RateColumns) -> Tally:
                 f"success_value {columns.success_value!r} never occurs in column {columns.successes!r}. "
                 + suggestion(columns.success_value, seen.tolist())
             )
+    refuse_totals(sums.groups, sums.counts.toarray()[:, :2])
+    if columns.trials is not None:
+        warn_of_totals(data, columns.group, [columns.successes, columns.trials], sums)
     return sums
 
 
@@ -87,14 +92,24 @@ def rate_table(tally: Tally, columns: RateColumns) -> tuple[pd.DataFrame, pd.Dat
         attributes[columns.trials] = table["trials"]
     if columns.expected is not None:
         check_expected(table["expected"].rename(columns.expected), table["trials"])
-        observed, expected = table["successes"].sum(), table["expected"].sum()
-        if max(observed, expected) > 50 + 10 * min(observed, expected):
-            raise DataError(
-                f"Column {columns.expected!r} adds up to {expected:,.1f} events, but {observed:,.0f} were observed. "
-                "It must hold expected counts: multiply a rate by the trials."
-            )
-    refuse_totals(table.index, table[["successes", "trials"]].to_numpy())
     return table, attributes
+
+
+def check_expected_total(table: pd.DataFrame, name: Any) -> None:
+    """A risk model can be some way out. Threefold, or by just what reading a percentage as a count gives, it is not."""
+    observed, expected = table["successes"].sum(), table["expected"].sum()
+    ratio = max(observed, expected) / max(min(observed, expected), 1e-9)
+    as_percent = table["expected"] @ table["trials"] / 100
+    is_percent = ratio > 1.5 and _poisson_tail(observed, as_percent) > 1e-3
+    if _poisson_tail(observed, expected) < 1e-6 and (ratio > 3 or is_percent):
+        raise DataError(
+            f"Column {name!r} adds up to {expected:,.1f} events, but {observed:,.0f} were observed. It must hold "
+            "expected counts: multiply a rate by the trials. If the risk model is that far out, rescale it."
+        )
+
+
+def _poisson_tail(count: float, mean: float) -> float:
+    return min(pdtr(count, mean), pdtrc(count - 1, mean) if count else 1)
 
 
 def check_expected(expected: pd.Series, trials: pd.Series) -> None:

@@ -37,9 +37,14 @@ def feature_frame(X: Any) -> pd.DataFrame:
     return pd.DataFrame(values).infer_objects()
 
 
+def is_name(value: Any) -> bool:
+    """Whether `y` or `sample_weight` names a column. An array's columns are named by their numbers."""
+    return isinstance(value, str | int | np.integer)
+
+
 def per_row(values: Any, frame: pd.DataFrame, name: str) -> pd.Series:
     """A value for each row, by position: from a column's name, or from an array."""
-    if isinstance(values, str):
+    if is_name(values):
         return frames.column(frame, values)
     values = frames.to_pandas(values)
     if isinstance(values, list) and not any(map(pd.api.types.is_list_like, values)):
@@ -77,7 +82,7 @@ def class_codes(y: Any, frame: pd.DataFrame) -> tuple[Array, pd.Index]:
 def class_table(y: Any) -> pd.DataFrame | None:
     """`y` as a table, if it has a column per class rather than one of labels."""
     y = frames.to_pandas(y)
-    if y is None or isinstance(y, str | pd.Series):
+    if y is None or is_name(y) or isinstance(y, pd.Series):
         return None
     table = y if isinstance(y, pd.DataFrame) else np.asarray(y)
     return frames.as_frame(table) if table.ndim == 2 and table.shape[1] > 1 else None
@@ -85,7 +90,7 @@ def class_table(y: Any) -> pd.DataFrame | None:
 
 def roles(*values: Any) -> list[str]:
     """The columns that `y` and `sample_weight` name, which are not features."""
-    return [value for value in values if isinstance(value, str)]
+    return [value for value in values if is_name(value)]
 
 
 def check_some_weight(total: float) -> None:

@@ -42,6 +42,12 @@ class Tally:
         cells = self.counts.tocoo()
         return Tally.of((codes[cells.row], groups), (cells.col, self.levels), cells.data)
 
+    def over(self, groups: pd.Index) -> "Tally":
+        """The same counts, with a row for each of these groups, which include its own."""
+        if groups.equals(self.groups):
+            return self
+        return self.regrouped(find(groups, self.groups), groups)
+
     def relevelled(self, codes: Array, levels: pd.Index) -> "Tally":
         """The same counts, with each column added to the level that `codes` gives."""
         cells = self.counts.tocoo()
