@@ -28,6 +28,7 @@ _NUMBER_ROLES = ("count", "weight", "number", "measure", "feature")
 _TRUTHS = ["TRUE", "FALSE", "YES"]
 _UNCLEAR_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?:[ T,].*)?|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}"
 _REMEMBERED_TEXTS = 2000
+_MOST_USUAL_TEXTS = 50_000
 _PADDED = "could be a number or a code. If the column holds numbers, remove their leading zeros."
 _AS_LABELS = "If the column holds labels, name it in --categorical. To leave it out, name it in --ignore."
 
@@ -61,6 +62,7 @@ class Column:
         self.accepted = dict.fromkeys(label for label in known if isinstance(label, str))
         keys = _spelling_keys(pd.Index(list(self.accepted), dtype=str)) if self.accepted else []
         self.spellings = dict(zip(keys, self.accepted))
+        self.usual_texts = pd.Index([])  # a chunk that has only these needs no check of its spelling
         self.only_codes: bool | None = None  # whether every value so far is a few capitals
         self.na_was_a_code: bool | None = None
         self.first_texts: dict[str, None] = {}  # of a feature that was taken for labels
@@ -159,11 +161,13 @@ class Column:
 
     def _spelt(self, cells: pd.Series, codes: Array, texts: pd.Index) -> pd.Index:
         """Merge, keep apart or refuse labels that are spelt nearly alike. Single letters are codes."""
-        if self.case == "keep":
+        if self.case == "keep" or (len(self.usual_texts) and (self.usual_texts.get_indexer(texts) >= 0).all()):
             return texts
         written = texts.tolist()
         usual = [self.spellings.setdefault(key, label) for key, label in zip(_spelling_keys(texts), written)]
         if usual == written:
+            if len(self.spellings) < _MOST_USUAL_TEXTS:
+                self.usual_texts = pd.Index(list(self.spellings.values()), dtype=object)
             return texts
         # Labels that a saved model keeps apart stay apart.
         usual = [label if label in self.accepted else other for label, other in zip(written, usual)]

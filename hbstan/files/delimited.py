@@ -19,7 +19,7 @@ from hbstan.files.ledger import Ledger
 from hbstan.files.options import ReadOptions
 from hbstan.files.rows import Block, DataRows, ragged_error
 from hbstan.files.sheet import HEAD_ROWS, Sheet
-from hbstan.files.sources import open_bytes, text_head
+from hbstan.files.sources import open_bytes, read_ahead, text_head
 
 _CHUNK_BYTES = 2**24
 _MOST_RAGGED_LINES = 100_000
@@ -198,7 +198,7 @@ def _arrow_batches(text: _Text, set_aside: dict[int, str]) -> Iterator[Any]:
     converting = arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
     try:
         with open_bytes(text.path) as file:
-            yield from arrow_csv.open_csv(file, reading, parsing, converting)
+            yield from read_ahead(arrow_csv.open_csv(file, reading, parsing, converting))
     except pa.ArrowInvalid as error:
         if re.search("Empty CSV|Could not skip", str(error)) and not text.header.body:
             return

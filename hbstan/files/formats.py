@@ -14,7 +14,7 @@ from hbstan.files.ledger import Ledger
 from hbstan.files.numbers import as_cell
 from hbstan.files.options import ReadOptions
 from hbstan.files.sheet import HEAD_ROWS, Sheet, column_names, gathered
-from hbstan.files.sources import is_gzipped, open_bytes
+from hbstan.files.sources import is_gzipped, open_bytes, read_ahead
 
 MOST_EXCEL_BYTES = 200_000_000
 MOST_WHOLE_FILE_BYTES = 2_000_000_000
@@ -78,7 +78,7 @@ def _parquet(path: Path) -> Sheet:
     def batches(positions: list[int], rows: int) -> Iterator[pd.DataFrame]:
         columns, start = [names[position] for position in positions], 1
         with parquet.ParquetFile(path, read_dictionary=columns, pre_buffer=False, buffer_size=2**20) as file:
-            for batch in file.iter_batches(rows, columns=columns):
+            for batch in read_ahead(file.iter_batches(rows, columns=columns)):
                 cells = batch.select(columns).to_pandas(ignore_metadata=True).set_axis(positions, axis=1)
                 yield cells.set_axis(pd.RangeIndex(start, start + len(batch)))
                 start += len(batch)

@@ -5,6 +5,8 @@ import itertools
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,16 @@ def is_gzipped(path: Path) -> bool:
 
 def open_bytes(path: Path) -> Any:
     return gzip.open(path) if is_gzipped(path) else open(path, "rb")  # noqa: SIM115
+
+
+def read_ahead(batches: Iterable[Any]) -> Iterator[Any]:
+    """Arrow reads the next batch on another core while this one is used."""
+    remaining = iter(batches)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, remaining, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, remaining, None)
+            yield batch
 
 
 def text_head(path: Path, encoding: str | None, note: Note, skip: int = 0) -> tuple[str, str]:

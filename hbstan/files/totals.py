@@ -57,7 +57,8 @@ class TotalsFilter:
         return [_coded(rows.used[name]) for name in self.keys], totals.label_columns(rows.others)
 
     def values(self, rows: Rows) -> Array:
-        return np.nan_to_num(totals.count_matrix(rows.used[self.counts]))
+        values = totals.count_matrix(rows.used[self.counts])
+        return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
 
     def examined(self, rows: Rows) -> Totals:
         return totals.total_rows(self.values(rows), *self.columns(rows))
@@ -90,7 +91,9 @@ class _LongFile:
             raise _refusal(head.part(unnamed), _FILTER_REMEDY)
         self.rules, self.first = rules, start.part([0])
         # Coding a column costs as much as reading it, so one whose labels seldom repeat is left until the end.
-        self.repeating = [name for name, cells in head.others.items() if cells.astype(str).nunique() <= len(head) / 10]
+        self.repeating = [
+            name for name, cells in head.others.items() if len(np.unique(_coded(cells)[0])) <= len(head) / 10
+        ]
         self.constant = [_constant_name(column) for column in self._columns(head, self.repeating)]
         self.plain_sum = np.zeros(len(rules.counts))
         self.named: dict[str, tuple[Rows, Array]] = {}  # an example, and the sum

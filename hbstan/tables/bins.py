@@ -38,6 +38,8 @@ def amounts(values: pd.Series) -> Array:
 
 
 def into_bins(tally: Tally, levels: pd.Index) -> Tally:
+    if tally.levels.dtype == float:
+        return tally.relevelled(np.searchsorted(levels.right, tally.levels), levels)
     return tally.relevelled(level_codes(levels, pd.Series(tally.levels)), levels)
 
 
@@ -58,13 +60,11 @@ def _between(cuts: Array, name: object) -> pd.IntervalIndex:
 
 def _cut_positions(weight: Array, bins: int) -> Array:
     """The values after which to cut. One that would fill two bins gets one, and the others share the rest."""
-    heavy = np.flatnonzero(weight > 2 * weight.sum() / bins)
-    around_heavy = np.intersect1d([*heavy, *(heavy - 1)], np.arange(len(weight) - 1)).astype(int)
-    light, spare = np.delete(np.arange(len(weight)), heavy), bins - len(around_heavy)
-    if not weight[light].any():
-        return around_heavy
-    cuts = np.quantile(light, np.arange(1, spare) / spare, weights=weight[light], method="inverted_cdf")
-    return np.union1d(around_heavy, np.minimum(cuts, len(weight) - 2)).astype(int)
+    is_heavy = weight > 2 * weight.sum() / bins
+    beside_heavy = is_heavy[:-1] | is_heavy[1:]
+    light, spare = np.cumsum(weight * ~is_heavy), bins - beside_heavy.sum()
+    quantiles = np.searchsorted(light / light[-1], np.arange(1, spare) / spare) if light[-1] else []
+    return np.union1d(np.flatnonzero(beside_heavy), np.minimum(quantiles, len(weight) - 2)).astype(int)
 
 
 def sketched(scale: Tally, levels: pd.Index) -> Tally:
@@ -72,10 +72,11 @@ def sketched(scale: Tally, levels: pd.Index) -> Tally:
     values, weight = scale.levels.to_numpy(), scale.counts.sum(axis=0)
     steps = len(levels) * int(min(_STEPS_PER_BIN, weight.sum() / _ROWS_PER_STEP / len(levels)))
     finer = values[_cut_positions(weight, steps)] if steps else []
-    step_of = np.unique(np.searchsorted(np.union1d(levels.right, finer), values), return_inverse=True)[1]
-    sizes = np.bincount(step_of, weight)
-    medians = values[np.searchsorted(np.cumsum(weight), np.cumsum(sizes) - sizes / 2).clip(max=len(values) - 1)]
-    return on_a_scale(scale.relevelled(step_of, pd.Index(medians, name=scale.levels.name)))
+    ends = np.unique(np.searchsorted(values, np.append(levels.right, finer), side="right"))
+    ends, running = ends[ends > 0], np.append(0, np.cumsum(weight))
+    starts = np.append(0, ends[:-1])
+    medians = (np.searchsorted(running, (running[starts] + running[ends]) / 2) - 1).clip(starts, ends - 1)
+    return scale.relevelled(np.repeat(np.arange(len(ends)), ends - starts), scale.levels[medians])
 
 
 def extended(binned: Tally, sketch: Tally, new: Tally, bins: int, splitting: bool) -> tuple[Tally, Tally]:

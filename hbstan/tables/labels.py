@@ -61,7 +61,7 @@ def sort_order(labels: pd.Index) -> Array:
 
 def level_order(labels: pd.Index) -> Array:
     """As `sort_order`, but text that is all numbers sorts as numbers."""
-    if labels.inferred_type == "string" and labels.str.fullmatch(NUMBER).all():
+    if labels.inferred_type == "string" and all(re.fullmatch(NUMBER, label) for label in labels):
         order = sort_order(labels)
         return order[np.argsort(labels[order].astype(float), kind="stable")]
     return sort_order(labels)

@@ -1,6 +1,7 @@
 """Recognise the totals that published tables carry, by their names and by arithmetic."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ _TOTAL = r"(?:sub[- ]?)?(?:totale?s?|totaal|summe|gesamt|insgesamt)"
 _CERTAIN = rf"(?:.+ )?{_TOTAL}:?|{_TOTAL}: .*"
 _LIKELY = rf"{_CERTAIN}|(?:total .+|sum|overall|all|all \w+):?"
 _POSSIBLE = rf"{_LIKELY}|.*\b{_TOTAL}\b.*|(?:.*[-–:,(] ?)?(?:all|overall)\b.*|sum of .*|both sexes|combined"
+_HINT = r"(?i)tota|sum|gesamt|(?:^|[^a-z]|over)all|both|combined|^ *-"
 _ANSWERS = r"all (?:of|the|day)\b.*"
 
 Coded = tuple[Array, pd.Index]  # each row's code, -1 for none, and the labels
@@ -44,10 +46,14 @@ class Totals:
 
 
 def _matches(names: pd.Index, pattern: str) -> Array:
-    if names.inferred_type not in ("string", "mixed", "mixed-integer"):
-        return np.zeros(len(names), dtype=bool)
-    texts = names.astype(str).str.replace("_", " ")
-    return np.array(texts.str.fullmatch(rf"\s*(?:{pattern})\s*", case=False), dtype=bool)
+    """Arrow takes milliseconds to compile these patterns, so it only picks out the names that are worth trying."""
+    found = np.zeros(len(names), dtype=bool)
+    if names.inferred_type in ("string", "mixed", "mixed-integer"):
+        texts = names.astype(str)
+        tried = np.flatnonzero(texts.str.contains(_HINT)) if len(texts) > 100 else np.arange(len(texts))
+        spaced = (str(text).replace("_", " ").strip() for text in texts[tried].tolist())
+        found[tried] = [len(text) < 200 and bool(re.fullmatch(pattern, text, re.IGNORECASE)) for text in spaced]
+    return found
 
 
 def is_certain(names: pd.Index) -> Array:
@@ -76,7 +82,7 @@ def total_names(used: Sequence[Coded], others: Sequence[Coded], rows: int) -> Co
     """Each row's label that is most like a total's, if any. A blank or a dash in a used column gives ""."""
     codes, names = np.full(rows, -1), [""]
     for column_codes, column_labels in used:
-        codes[np.append(_matches(column_labels, "-+"), True)[column_codes]] = 0
+        codes[np.append(_matches(column_labels, "-+"), True).take(column_codes)] = 0
     is_settled = np.zeros(rows, dtype=bool)
     for column_codes, column_labels in (*used, *others):
         if len(possible := np.flatnonzero(is_possible(column_labels))):
@@ -203,8 +209,9 @@ def _unnamed_totals(counts: Array, slicings: list[Array]) -> tuple[Array, bool]:
 
 def _at_an_end(rows: Array, slices: Array, counted: Array) -> Array:
     """Whether each row is the first or last in its slice of those that count anything."""
-    slice_of = pd.Series(slices[counted], np.flatnonzero(counted))
-    return (~slice_of.duplicated(keep="first") | ~slice_of.duplicated(keep="last")).loc[rows].to_numpy()
+    positions = np.flatnonzero(counted)
+    ends = [order[np.unique(slices[order], return_index=True)[1]] for order in (positions, positions[::-1])]
+    return np.isin(rows, ends)
 
 
 def _ends_of_runs(counts: Array) -> list[int]:
