@@ -14,6 +14,7 @@ MISSING_WORDS = ["na", "n/a", "#n/a", "nan", "null", "?"]
 _POINT_STYLE = r"[+-]?(?:(?:[1-9]\d{0,2}(?:[,]\d{2,3})*[,]\d{3}|\d+)(?:[.]\d*)?|[.]\d+)(?:[eE][+-]?\d+)?"
 _STYLES = {".": _POINT_STYLE, ",": re.sub(r"\[[.,]\]", lambda mark: "[,]" if "." in mark[0] else "[.]", _POINT_STYLE)}
 _GAPS = "[ \xa0\u202f\u2009'’]"
+_ONLY_WITH_A_POINT = re.compile(r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")
 _ASCII = str.maketrans("\u2212－．，０１２３４５６７８９", "--.,0123456789")
 _LOOSELY = re.compile(r"\s*[-+\u2212(]?[$€£¥]? ?[.,]?\d[\d.,'’\s]*(?:[eE][+-]?\d+)?[%€)]?\s*")
 
@@ -73,6 +74,8 @@ class NumberReader:
         if isinstance(cells.dtype, pd.CategoricalDtype) or pd.api.types.infer_dtype(cells, skipna=False) != "string":
             return None
         texts = pa.array(cells)
+        if self.mark is None and _ONLY_WITH_A_POINT.fullmatch(texts[0].as_py() or ""):
+            self.mark = "."
         if self.mark != "." and not compute.all(compute.ascii_is_decimal(texts)).as_py():
             return None
         if not zeros_may_lead:
