@@ -1,7 +1,7 @@
 """Ready-made hierarchical Bayesian models, compiled in Stan."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hbstan.errors import (
     ConvergenceWarning,
@@ -15,6 +15,23 @@ from hbstan.errors import (
 )
 from hbstan.models import MODULES as _MODEL_MODULES
 from hbstan.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from hbstan import priors as priors
+    from hbstan.analysis.decisions import decide as decide
+    from hbstan.models.dirichlet_multinomial import DirichletMultinomial as DirichletMultinomial
+    from hbstan.models.hierarchical_beta import HierarchicalBeta as HierarchicalBeta
+    from hbstan.models.loading import load as load
+    from hbstan.models.naive_bayes import NaiveBayes as NaiveBayes
+    from hbstan.models.nested_regression import NestedRegression as NestedRegression
+    from hbstan.models.neural_classifier import NeuralClassifier as NeuralClassifier
+    from hbstan.models.ngram import NGramModel as NGramModel
+    from hbstan.models.overhypothesis import Overhypothesis as Overhypothesis
+    from hbstan.models.product_of_categoricals import ProductOfCategoricals as ProductOfCategoricals
+    from hbstan.models.softmax_regression import SoftmaxRegression as SoftmaxRegression
+    from hbstan.models.tabular_classifier import TabularClassifier as TabularClassifier
+    from hbstan.reports import plots as plots
+    from hbstan.tables.examples import example as example
 
 # Imported on first use: scikit-learn and matplotlib each take longer to load than a small fit takes to run.
 _HOMES = {

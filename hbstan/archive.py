@@ -3,8 +3,11 @@
 import dataclasses
 import datetime
 import decimal
+import io
 import json
 import math
+import os
+import tokenize
 import uuid
 import zipfile
 import zlib
@@ -21,6 +24,23 @@ from hbstan.version import __version__
 
 FORMAT_VERSION = 1
 T = TypeVar("T", bound=type)
+
+_SMALL_BYTES = 2**24
+_MOST_COMPRESSION = 300  # the level that `write` uses cannot reach this
+# What zipfile, json, NumPy and pandas raise on content that makes no sense.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+    EOFError,
+    LookupError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RuntimeError,
+    SyntaxError,
+)
 
 _CLASSES: dict[str, type] = {}
 # Labels that are saved as text: type, writer, reader. Subclasses come before their parents.
@@ -53,7 +73,7 @@ def read(path: PathLike, import_class: Callable[[str], Any]) -> Any:
     """Read a saved model. `import_class` is given each class name, to import it if it is a model's."""
     try:
         with zipfile.ZipFile(path) as archive:
-            manifest = json.loads(archive.read("manifest.json"))
+            manifest = _manifest(archive)
             if manifest["format"] != "hbstan":
                 raise ValueError("another program wrote it")
             if manifest["format_version"] > FORMAT_VERSION:
@@ -66,8 +86,36 @@ def read(path: PathLike, import_class: Callable[[str], Any]) -> Any:
         raise
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, RuntimeError) as error:
+    except _DAMAGE as error:
         raise FormatError(f"{path} is not an hbstan model, or is damaged or cut short ({error}).") from error
+
+
+def _manifest(archive: zipfile.ZipFile) -> Any:
+    """A member's stated size is as far as zipfile will inflate it, so checking that refuses a zip bomb cheaply."""
+    member = archive.getinfo("manifest.json")
+    on_disk = min(member.compress_size, os.path.getsize(archive.filename or ""))
+    if member.file_size > max(_SMALL_BYTES, _MOST_COMPRESSION * on_disk):
+        raise ValueError("its manifest is far too large")
+    with archive.open(member) as file:
+        return json.loads(file.read(member.file_size + 1))
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """The member is read whole before its header is believed, as only then is its checksum tested."""
+    member = archive.getinfo(name)
+    if member.compress_type != zipfile.ZIP_STORED and member.file_size > _SMALL_BYTES:
+        raise ValueError(f"{name} is compressed")
+    with archive.open(member) as file:
+        content = io.BytesIO(
+            file.read(min(member.file_size, _SMALL_BYTES + os.path.getsize(archive.filename or "")) + 1)
+        )
+    is_first_version = np.lib.format.read_magic(content) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read_header(content)
+    if not dtype.itemsize or math.prod(shape) * dtype.itemsize != member.file_size - content.tell():
+        raise ValueError(f"{name} is not the size that it states")
+    content.seek(0)
+    return np.lib.format.read_array(content, allow_pickle=False)
 
 
 def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
@@ -161,8 +209,7 @@ def _decode(value: Any, archive: zipfile.ZipFile, import_class: Callable[[str], 
         return value
     ((tag, parts),) = value.items()
     if tag == "array":
-        with archive.open(parts) as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
+        return _array(archive, parts)
     if tag in _TEXT_TYPES:
         return _TEXT_TYPES[tag][2](parts)
     if tag != "object":

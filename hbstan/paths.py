@@ -1,7 +1,9 @@
 """Where hbstan's own files are, and how it writes the user's."""
 
+import errno
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +25,14 @@ def cache_folder() -> Path:
 
     chosen = os.environ.get("HBSTAN_CACHE") or platformdirs.user_cache_dir("hbstan")
     return Path(chosen).expanduser().absolute()
+
+
+def is_out_of_room(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def no_room() -> str:
+    return f"The disk is full. Free some space, or set TMPDIR to a folder with more than {tempfile.gettempdir()} has."
 
 
 @contextmanager

@@ -4,12 +4,31 @@ import pytest
 from fitted import CASES
 
 from hbstan.cli.main import main
-from hbstan.engine.build import build_all
+from hbstan.engine.build import build_all, executable
+
+
+@functools.cache
+def build_programs():
+    return list(build_all())
+
+
+@pytest.fixture(scope="session")
+def programs():
+    """For tests that sample in other processes."""
+    return build_programs()
 
 
 @pytest.fixture(scope="session", autouse=True)
-def programs():
-    return list(build_all())
+def programs_on_first_use():
+    """Building them side by side is quicker than one by one, and a test that samples nothing builds nothing."""
+
+    def built(program):
+        build_programs()
+        return executable(program)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hbstan.engine.run.executable", built)
+        yield
 
 
 @pytest.fixture(scope="session")

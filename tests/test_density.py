@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse, stats
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 
 from hbstan import priors
 from hbstan.analysis import mixtures
@@ -20,6 +20,9 @@ from hbstan.inference.last_layer import likelihood_gradient
 from hbstan.inference.likelihood import Statistics
 from hbstan.inference.network import Task
 from hbstan.inference.rising import log_beta_binomial, log_rising, pooled_nodes
+from hbstan.inference.softmax_mode import Peak
+from hbstan.inference.softmax_problem import Problem
+from hbstan.inference.softmax_whitening import Whitening as SoftmaxWhitening
 from hbstan.inference.whitening import find_mode, whiten
 from hbstan.posterior.convergence import convergence
 
@@ -230,3 +233,34 @@ def test_convergence_statistics_match_arviz(memory):
         assert ours[1:] == pytest.approx(
             [float(array_stats.ess(each)), float(array_stats.ess(each, method="tail", prob=(0.05, 0.95)))], rel=0.06
         )
+
+
+@pytest.mark.parametrize("blocks", [0, 2])
+def test_softmax_density(blocks):
+    """Stan's density of z is SciPy's of the coefficients and scales, times the Jacobian of the map between them."""
+    rng = np.random.default_rng(0)
+    x, counts = np.column_stack([np.ones(40), rng.normal(size=(40, 2))]), rng.poisson(1.0, (40, 3)) * 0.5 + 0.1
+    level, value = rng.integers(3, size=(blocks, 40)) + 3 * np.arange(blocks)[:, None], rng.normal(size=(blocks, 40))
+    problem, prior = Problem(x, counts, level, value, [3] * blocks), priors.HalfNormal(2.5)
+    whitening = SoftmaxWhitening(Peak.of(problem, prior), prior)
+    design = np.column_stack(
+        [x, *((level[b, :, None] == 3 * b + np.arange(3)) * value[b, :, None] for b in range(blocks))]
+    )
+    scales, size = 1 + blocks, 1 + blocks + 2 * design.shape[1]
+
+    def mapped(z):
+        log_scale = whitening.log_scale + whitening.log_scale_sd * z[:scales]
+        return log_scale, whitening.coef({"z": z[None], "log_scale": log_scale[None]})[0]
+
+    def expected(z):
+        log_scale, coef = mapped(z)
+        sd = np.concatenate([[100], np.repeat(np.exp(log_scale), [2, *[3] * blocks])])
+        # Given the scales, the map is linear.
+        jacobian = [(mapped(z + step)[1] - coef).ravel() for step in np.eye(size)[scales:]]
+        density = (counts * log_softmax(design @ coef @ problem.basis.T, axis=1)).sum()
+        density += stats.norm.logpdf(coef, 0, sd[:, None]).sum() + np.linalg.slogdet(jacobian)[1]
+        return density + (stats.halfnorm.logpdf(np.exp(log_scale), scale=2.5) + log_scale).sum()
+
+    points = rng.normal(size=(4, size))
+    gaps = [log_density("softmax", whitening.stan_data(), {"z": z})[0] - expected(z) for z in points]
+    np.testing.assert_allclose(gaps, gaps[0], atol=1e-7)

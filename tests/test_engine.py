@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import gc
 import os
 import signal
@@ -6,6 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -17,10 +19,12 @@ from hbstan.engine import build, toolchain
 from hbstan.engine.run import run
 from hbstan.posterior import sampling
 
+pytestmark = pytest.mark.usefixtures("programs")
 FIT = (
     "import hbstan as hb; m = hb.HierarchicalBeta(random_state=1, n_draws={})"
     ".fit(hb.example('surgical'), group='hospital', successes='deaths', trials='operations')"
 )
+COMMAND = "from hbstan.cli.main import main; main('counts example:marbles --group bag --draws 40000000'.split())"
 
 
 def python(code, **environment):
@@ -59,6 +63,45 @@ def test_interrupting_leaves_nothing(tmp_path):
     process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in process.communicate(timeout=20)[1]
     assert not any(child.is_running() for child in children) and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("code", [FIT.format(40_000_000), COMMAND])
+def test_being_told_to_stop_leaves_nothing(code, number, tmp_path):
+    process = python(f"import signal; signal.signal({int(number)}, signal.SIG_DFL); {code}", TMPDIR=tmp_path)
+    children = descendants_once(process, "method=sample", 4)
+    process.send_signal(number)
+    assert process.communicate(timeout=20) == ("", "") and process.returncode == -number
+    assert not any(child.is_running() for child in children) and not list(tmp_path.iterdir())
+
+
+def test_a_full_disk_is_named(monkeypatch, cli):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:  # CmdStan filled it, and said nothing
+        patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+        with pytest.raises(hb.EngineError, match="disk is full.*TMPDIR"):
+            CASES["rates"].fit()
+    monkeypatch.setattr("hbstan.cli.session.local_file", full)
+    assert "disk is full" in cli("counts", "-", "--group", "bag")[2]
+
+
+def test_a_toolchain_that_was_moved_is_fetched_again(tmp_path, monkeypatch):
+    def install(prefix):
+        installed.append(prefix)
+        for folder in ("lib", "bin/cmdstan/make"):
+            (prefix / folder).mkdir(parents=True, exist_ok=True)
+        (prefix / "bin/cmdstan/make/local").write_text(f"TBB_LIB={prefix}/lib/\n")
+
+    installed = []
+    monkeypatch.setattr(toolchain, "_install", install)
+    for cache in ("old", "old", "new", "new"):
+        if cache == "new" and (tmp_path / "old").exists():
+            (tmp_path / "old").rename(tmp_path / "new")
+        monkeypatch.setenv("HBSTAN_CACHE", str(tmp_path / cache))
+        toolchain._private_toolchain()
+    assert [prefix.parent.name for prefix in installed] == ["old", "new"]
 
 
 def test_a_killed_build_and_two_at_once(tmp_path, fitted):

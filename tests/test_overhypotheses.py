@@ -214,4 +214,4 @@ def test_a_groups_draws_do_not_depend_on_the_others_asked_for(fitted):
 def test_the_number_of_categories_agrees_with_the_pairs():
     model = hb.Overhypothesis(pseudocounts=1, random_state=1).fit({"shape": [1, 2]})
     assert model.n_categories()[1] == pytest.approx(model.same_category().iloc[0, 1])
-    assert model.n_categories()[1] == pytest.approx(0.4, abs=4.5 * probability_error(0.4, model))
+    assert model.n_categories()[1] == pytest.approx(0.4, abs=probability_error(0.4, model))

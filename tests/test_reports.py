@@ -2,7 +2,9 @@ import base64
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
+import matplotlib
 import pandas as pd
 import pytest
 import simulate
@@ -90,3 +92,12 @@ def test_many_groups_make_a_small_report(tmp_path):
     )
     path = model.report(tmp_path / "report.html")
     assert path.stat().st_size < 2_000_000 and "99,920 more rows" in path.read_text()
+
+
+def test_reports_leave_matplotlibs_settings_alone(fitted, tmp_path):
+    model = fitted("rates")
+    with matplotlib.rc_context({"text.usetex": True}), ThreadPoolExecutor(2) as pool:
+        before = {name: matplotlib.rcParams[name] for name in ("text.usetex", "svg.fonttype")}
+        pages = list(pool.map(model.report, [tmp_path / f"{number}.html" for number in range(3)]))
+        assert before == {name: matplotlib.rcParams[name] for name in before}
+    assert all("passed its checks" in page.read_text(encoding="utf-8") for page in pages)

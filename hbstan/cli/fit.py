@@ -89,7 +89,7 @@ def regress(session: Session) -> int:
     args = session.args
     reader = session.reader([args.response, *args.group, *args.features])
     roles = roles_of(label=args.group, measure=args.response) | feature_roles(session, reader, args.features)
-    sign = {name: {"+": 1, "-": -1}.get(text, text) for name, text in _pairs("--sign", args.sign)}
+    sign: dict[str, Any] = {name: {"+": 1, "-": -1}.get(text, text) for name, text in _pairs("--sign", args.sign)}
     model = hb.NestedRegression(sign=sign, **session.sampler_options())
     model.fit(
         gathered(reader.chunks(roles)),

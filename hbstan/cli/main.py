@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Collection, Sequence
@@ -11,6 +10,7 @@ from contextlib import ExitStack
 
 from hbstan.cli.messages import for_the_shell
 from hbstan.cli.parser import build_parser
+from hbstan.engine.signals import cleaning_up_first
 from hbstan.errors import ConvergenceWarning, DataWarning, HbstanError, MissingValueError
 
 _MODULES = {"classify": "classify", "predict": "saved", "update": "saved", "report": "saved"}
@@ -18,11 +18,10 @@ _MODULES = {"classify": "classify", "predict": "saved", "update": "saved", "repo
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(arguments)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that CmdStan's processes are stopped too
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace", **({} if sys.stdout.isatty() else {"encoding": "utf-8"}))
     try:
-        with ExitStack() as cleanup, warnings.catch_warnings():
+        with cleaning_up_first(), ExitStack() as cleanup, warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the command says so itself
             warnings.simplefilter("ignore", DataWarning)  # the reader has dealt with totals
             status = _run(args, cleanup)
@@ -56,11 +55,14 @@ def _run(args: argparse.Namespace, cleanup: ExitStack) -> int:
 
 
 def _message(error: Exception, options: Collection[str]) -> str:
+    from hbstan.paths import is_out_of_room, no_room
     from hbstan.tables.display import printable
 
     if isinstance(error, HbstanError):
         remedy = " To leave out such rows, pass --missing drop." * isinstance(error, MissingValueError)
         message = for_the_shell(f"{error}{remedy}", options)
+    elif is_out_of_room(error):
+        message = no_room()
     elif isinstance(error, OSError) and error.filename:
         message = f"Cannot read {error.filename}: {error.strerror}."
     elif isinstance(error, UnicodeError) or str(error).startswith("unknown encoding"):

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hbstan.engine.progress import progress
+from hbstan.engine.signals import cleaning_up_first
 from hbstan.errors import EngineError
 from hbstan.paths import bundled, cache_folder
 
@@ -41,7 +42,11 @@ def executable(program: str | Path) -> Path:
 
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            with progress(f"building the {source.stem} program (once)"), FileLock(f"{target}.lock"):
+            with (
+                cleaning_up_first(),
+                progress(f"building the {source.stem} program (once)"),
+                FileLock(f"{target}.lock"),
+            ):
                 if not _starts(target):
                     _build(source, target)
         except OSError as error:

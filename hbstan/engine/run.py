@@ -6,10 +6,11 @@ than a small fit.
 
 import json
 import re
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,12 @@ import stanio
 from hbstan.arrays import Array
 from hbstan.engine.build import executable
 from hbstan.engine.progress import progress
+from hbstan.engine.signals import cleaning_up_first
 from hbstan.errors import EngineError
+from hbstan.paths import is_out_of_room, no_room
 
 Data = Mapping[str, Any]
+_LEAST_FREE_BYTES = 2**16
 
 
 def run(program: str | Path, method: str, data: Data, inits: Sequence[Data], seed: int) -> dict[str, Array]:
@@ -31,8 +35,7 @@ def run(program: str | Path, method: str, data: Data, inits: Sequence[Data], see
     in Stan's column-major order.
     """
     binary = executable(program)
-    with tempfile.TemporaryDirectory(prefix="hbstan-") as scratch, ExitStack() as cleanup:
-        folder = Path(scratch)
+    with cleaning_up_first(), _scratch_folder() as folder, ExitStack() as cleanup:
         _write_json(folder / "data.json", data)
         processes = []
         for chain, init in enumerate(inits, start=1):
@@ -50,7 +53,24 @@ def run(program: str | Path, method: str, data: Data, inits: Sequence[Data], see
             processes.append(process)
         with progress("sampling", lambda: _fraction_done(folder, len(inits))):
             chains = [_collect(process, folder, chain) for chain, process in enumerate(processes, start=1)]
-    return _by_variable(chains[0][0], np.stack([values for _, values in chains]))
+        return _by_variable(chains[0][0], np.stack([values for _, values in chains]))
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """CmdStan carries on when it cannot write, so a full disk shows only as output that is cut short."""
+    with tempfile.TemporaryDirectory(prefix="hbstan-") as scratch:
+        try:
+            yield Path(scratch)
+        except Exception as error:
+            _check_room(scratch, error)
+            raise
+        _check_room(scratch, None)
+
+
+def _check_room(folder: str, error: Exception | None) -> None:
+    if is_out_of_room(error) or shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+        raise EngineError(no_room()) from error
 
 
 def log_density(program: str | Path, data: Data, parameters: Data) -> tuple[float, Array]:

@@ -58,7 +58,7 @@ def _private_toolchain() -> Toolchain:
     prefix = cache_folder() / f"cmdstan-{INSTALLED_CMDSTAN}"
     ready = prefix / "hbstan-ready"
     with FileLock(f"{prefix}.lock"):
-        if not ready.exists():
+        if not ready.exists() or _was_moved(prefix):
             _install(prefix)
             ready.touch()
     programs = prefix / "Library" / "bin" if os.name == "nt" else prefix / "bin"
@@ -67,6 +67,13 @@ def _private_toolchain() -> Toolchain:
     compilers = [path for path in compilers if path.stem.endswith("++") or path.name.endswith("++")]
     make = shutil.which("make", path=programs) or "make"
     return Toolchain(programs / "cmdstan", make, [f"CXX={path}" for path in compilers[:1]], [programs])
+
+
+def _was_moved(prefix: Path) -> bool:
+    """conda-forge's CmdStan and compiler hold the path at which they were installed, and work nowhere else."""
+    settings = [*prefix.glob("bin/cmdstan/make/local"), *prefix.glob("Library/bin/cmdstan/make/local")]
+    folders = [folder for path in settings for folder in re.findall(r"^TBB_LIB=(.+)$", path.read_text(), re.MULTILINE)]
+    return not all(Path(folder).is_dir() for folder in folders)
 
 
 def _install(prefix: Path) -> None:

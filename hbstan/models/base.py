@@ -5,6 +5,7 @@ import inspect
 import reprlib
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
@@ -13,6 +14,7 @@ import pandas as pd
 
 from hbstan import archive
 from hbstan.errors import ConvergenceWarning, DataError, NotFittedError, check_choice
+from hbstan.inference.plain import PlainProgram, no_twin
 from hbstan.paths import PathLike
 from hbstan.posterior.diagnostics import Diagnostics
 from hbstan.posterior.draws import Run, Variable, population_table
@@ -24,6 +26,7 @@ from hbstan.reports import page
 Method = TypeVar("Method", bound=Callable[..., Any])
 MOST_DRAWN_VALUES = 500_000_000
 Plots = dict[str, Callable[[Any], Any]]
+_answering: ContextVar["Model | None"] = ContextVar("answering", default=None)
 
 
 def fitting(method: Method) -> Method:
@@ -45,13 +48,21 @@ def fitting(method: Method) -> Method:
 
 
 def result(method: Method) -> Method:
-    """Mark a method that needs a fit, and that must not hand over a failed one in silence."""
+    """Mark a method that needs a fit, and that must not hand over a failed one in silence.
+
+    Only the user's own call warns, not those that it makes to the same model.
+    """
 
     @functools.wraps(method)
     def wrapper(self: "Model", *args: Any, **kwargs: Any) -> Any:
         self._require_fit()
-        self._warn_if_failed()
-        return method(self, *args, **kwargs)
+        if _answering.get() is not self:
+            self._warn_if_failed()
+        token = _answering.set(self)
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            _answering.reset(token)
 
     return cast(Method, wrapper)
 
@@ -120,6 +131,20 @@ class Model:
         """An ArviZ DataTree of the sampled quantities and the sampler's statistics."""
         return self._export({})
 
+    def to_stan(self) -> PlainProgram:
+        """The path of this model's plain Stan program, and the fitted data for it, ready for cmdstanpy.
+
+        Returns
+        -------
+        program, data
+            An `OptionError` says why, if the model or one of its options has no plain program.
+        """
+        self._require_fit()
+        return self._plain_program()
+
+    def _plain_program(self) -> PlainProgram:
+        no_twin(type(self).__name__)
+
     @result
     def plot(self, name: str | None = None, *, ax: Any = None) -> Any:
         """Draw one of the report's plots, the first by default, and return its matplotlib Axes."""
@@ -131,19 +156,17 @@ class Model:
     @result
     def report(self, path: PathLike) -> Path:
         """Write one self-contained HTML page: verdict, findings, priors, checks and sampler diagnostics."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # the page opens with it
-            content = page.Content(
-                heading=self._heading(),
-                findings=self._findings(),
-                plots=self._plots(),
-                checks=self._checks(),
-                options={**self._options(), "random_state": self.seed_},
-                columns=self._columns(),
-                variables=self._variables(),
-                run=self.run_,
-            )
-            page.write(path, content)
+        content = page.Content(
+            heading=self._heading(),
+            findings=self._findings(),
+            plots=self._plots(),
+            checks=self._checks(),
+            options={**self._options(), "random_state": self.seed_},
+            columns=self._columns(),
+            variables=self._variables(),
+            run=self.run_,
+        )
+        page.write(path, content)
         return Path(path)
 
     def save(self, path: PathLike) -> None:

@@ -1,5 +1,6 @@
 """What every classifier offers, given its log probabilities."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,7 @@ class Classifier(ClassifierMixin, Estimator):
     class_prior_: Array
     held_out_: HeldOut
     training_data_: dict[str, Any] | None = None
+    _rows_to_save: dict[str, Any] | None = None
 
     def _log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:
         raise NotImplementedError
@@ -116,9 +118,13 @@ class Classifier(ClassifierMixin, Estimator):
         self._require_fit()
         if include_data and self.training_data_ is None:
             raise DataError("The model does not hold its training rows: it was loaded, or fitted in parts.")
-        kept = object.__new__(type(self))
-        kept.__dict__.update(vars(self), training_data_=self.training_data_ if include_data else None)
+        kept = copy.copy(self)
+        kept._rows_to_save = self.training_data_ if include_data else None
         archive.write(path, kept)
+
+    def _state(self) -> dict[str, Any]:
+        """A classifier that is saved as another's option, such as `start_from`, never takes its rows along."""
+        return super()._state() | {"training_data_": self._rows_to_save}
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles, such as those sent to Dask's workers, leave the training rows out too."""

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from hbstan.errors import DataError, OptionError, check_whole
+from hbstan.inference import plain
 from hbstan.models.base import Plots, fitting, result
 from hbstan.models.grouped import GroupedCounts
 from hbstan.posterior.draws import medians
@@ -104,6 +105,9 @@ class DirichletMultinomial(GroupedCounts):
             raise DataError(f"There must be at least two levels, not {tally.levels.tolist()}. Declare them in levels=.")
         self._fit_tallies([tally], known_kinds)
         return self
+
+    def _plain_program(self) -> plain.PlainProgram:
+        return plain.dirichlet_multinomial(*self._of_one_kind())
 
     def _bags(self, data: Any) -> tuple[sparse.csr_array, pd.Index]:
         """Counts over the fitted levels: by name if they have names, and otherwise by position."""

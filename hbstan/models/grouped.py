@@ -11,8 +11,9 @@ from hbstan.analysis.distributions import Distributions
 from hbstan.arrays import Array, evenly
 from hbstan.errors import DataError, OptionError, check_between, check_choice, check_whole
 from hbstan.inference.dirichlet import Hyperparameters
-from hbstan.inference.hyperprior import Layout
+from hbstan.inference.hyperprior import Hyperprior, Layout
 from hbstan.inference.kinds import LEAST_KIND_SHARE, Kinds, fit_known_kinds, learn_kinds
+from hbstan.inference.plain import no_twin
 from hbstan.inference.split_merge import PartitionPrior
 from hbstan.models.base import Plots, result
 from hbstan.models.counts import CountModel, hyperparameter_variables, parameter_names
@@ -178,6 +179,12 @@ class GroupedCounts(CountModel):
         return self._export(
             {"log_likelihood": {"counts": Variable(every.taken(rows).log_likelihood().T, {"group": groups[rows]})}}
         )
+
+    def _of_one_kind(self) -> tuple[sparse.csr_array, Hyperprior]:
+        """The counts and their prior, for a plain program."""
+        if self._shown_kinds() is not None or self.prior is not None:
+            no_twin("kinds, or prior=")
+        return counts.side_by_side(self.tallies_), self._hyperprior(self._levels())
 
     def _variables(self) -> dict[str, Variable]:
         variables = hyperparameter_variables(self._profiles(), self._features(), self._levels(), self._shown_kinds())

@@ -13,6 +13,7 @@ from hbstan.analysis import checks
 from hbstan.analysis.rates import GroupRates, count_columns
 from hbstan.arrays import blocks, evenly
 from hbstan.errors import DataError, OptionError, check_between, check_choice
+from hbstan.inference import plain
 from hbstan.inference.dirichlet import fit_hyperparameters
 from hbstan.inference.hyperprior import DEFAULT_RATE
 from hbstan.inference.structured import RateDraws, fit_structured
@@ -279,6 +280,12 @@ class HierarchicalBeta(RateAnalysis):
             values = np.vstack([rates.log_likelihood(block) for block in blocks(len(rates), rates.n_draws)])
             extra["log_likelihood"] = {"successes": Variable(values.T, {"group": rates.labels})}
         return self._export(extra)
+
+    def _plain_program(self) -> plain.PlainProgram:
+        if not self.groups_.is_flat or self.prior is not None or self.method == "prior":
+            plain.no_twin('nested groups, covariates, expected=, prior= or method="prior"')
+        successes, trials = self.groups_.table[["successes", "trials"]].to_numpy().T
+        return plain.hierarchical_beta(successes, trials, self._hyperprior([LEVELS]))
 
     def _variables(self) -> dict[str, Variable]:
         draws, groups = self.draws_, self.groups_

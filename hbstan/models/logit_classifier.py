@@ -164,18 +164,27 @@ class LogitClassifier(Classifier):
         """An ArviZ DataTree. `log_likelihood` adds a value for each training row, times its weight."""
         if not log_likelihood:
             return self._export({})
-        if self.training_data_ is None:
-            raise DataError("The log likelihood needs the training rows. Save the model with include_data=True.")
-        frame, weight = self.training_data_["X"], self.training_data_["sample_weight"]
+        frame, target, weight, rows = self._training_rows("The log likelihood")
         self._check_draws_fit(len(frame))
-        target, classes = self._target(self.training_data_["y"], frame)
-        rows = np.flatnonzero(weight * self._row_sizes(target))
-        target = target[rows][:, labels.find(classes, self._classes())].astype(float)
         parts, start = [], 0
-        for probability in map(self._link, self._logits(frame.iloc[rows], self.draws_, float)):
+        for probability in map(self._link, self._logits(frame, self.draws_, float)):
             parts.append(self._pointwise(probability, target[start : start + len(probability)]))
             start += len(probability)
-        return self._export({"log_likelihood": {"y": Variable(np.hstack(parts) * weight[rows], {"row": rows})}})
+        return self._export({"log_likelihood": {"y": Variable(np.hstack(parts) * weight, {"row": rows})}})
+
+    def _training_rows(self, purpose: str) -> tuple[pd.DataFrame, Array, Array, Array]:
+        """Of the rows that have weight: their features, targets, weights and positions."""
+        if self.training_data_ is None:
+            raise DataError(f"{purpose} needs the training rows. Save the model with include_data=True.")
+        frame, weight = self.training_data_["X"], self.training_data_["sample_weight"]
+        target, classes = self._target(self.training_data_["y"], frame)
+        rows = np.flatnonzero(weight * self._row_sizes(target))
+        return (
+            frame.iloc[rows],
+            target[rows][:, labels.find(classes, self._classes())].astype(float),
+            weight[rows],
+            rows,
+        )
 
     def _fitted_to(self) -> str:
         return f"{self.weight_:,.0f} rows of {self.n_features_in_:,} features, with {len(self.classes_):,} classes"

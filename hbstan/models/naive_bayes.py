@@ -11,6 +11,7 @@ from hbstan.analysis.distributions import Distributions
 from hbstan.analysis.held_out import HeldOut, learn_temperature
 from hbstan.arrays import Array, blocks, evenly, quantiles
 from hbstan.errors import OptionError, check_between, check_choice, check_whole
+from hbstan.inference import plain
 from hbstan.models.base import Plots, fitting, result
 from hbstan.models.classifier import Classifier
 from hbstan.models.feature_tables import FeatureTables
@@ -216,6 +217,10 @@ class NaiveBayes(Classifier, FeatureTables):
             for table in self.tables_
         ]
         return self._feature_summary(interval).assign(information=bits)
+
+    def _plain_program(self) -> plain.PlainProgram:
+        prior = self._hyperprior(self._levels())
+        return plain.naive_bayes(self._distributions().counts, prior, self.class_count_, self.class_pseudocounts)
 
     def _priors(self) -> dict[str, str]:
         tables = {"tables": "maximum likelihood"} if self.estimate == "ml" else super()._priors()

@@ -11,6 +11,7 @@ from hbstan.analysis import partitions
 from hbstan.analysis.distributions import Distributions
 from hbstan.arrays import Array, distinct, evenly
 from hbstan.errors import DataError, OptionError, check_between
+from hbstan.inference import plain
 from hbstan.inference.categories import discover_categories
 from hbstan.inference.hyperprior import Layout
 from hbstan.inference.kinds import Kinds
@@ -270,6 +271,11 @@ class Overhypothesis(GroupedCounts):
     def n_categories(self) -> pd.Series:
         """The probability of each number of discovered categories."""
         return partitions.count_probabilities(self._discovered()[0], "categories")
+
+    def _plain_program(self) -> plain.PlainProgram:
+        if self.objects_ is not None:
+            plain.no_twin("discovered categories")
+        return plain.overhypothesis(*self._of_one_kind())
 
     def _fitted_to(self) -> str:
         size = (

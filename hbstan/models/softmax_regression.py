@@ -10,6 +10,7 @@ import pandas as pd
 from hbstan import priors
 from hbstan.arrays import Array, blocks
 from hbstan.errors import OptionError, check_choice
+from hbstan.inference import plain
 from hbstan.inference.softmax import SoftmaxDraws, fit_softmax, working_type
 from hbstan.inference.softmax_problem import INTERCEPT_SCALE
 from hbstan.models.base import Plots, described, fitting, result
@@ -184,11 +185,16 @@ class SoftmaxRegression(LogitClassifier):
             average = coef[:, 1:][:, span].mean(axis=1)
             coef[:, 1:][:, span] -= average[:, None]
             coef[:, 0] += average
+        coef[:, draws.coef.shape[1] :] /= self._indexed_units()[:, None]
+        return coef
+
+    def _indexed_units(self) -> Array:
+        """What the value that each indexed effect multiplies was divided by."""
+        encoding = self.encoding_
         spreads = [
             1 if feature is None else encoding.spread[encoding.numeric.index(feature)] for _, feature in self.blocks_
         ]
-        coef[:, draws.coef.shape[1] :] /= np.repeat(spreads, self._block_sizes())[:, None]
-        return coef
+        return np.repeat(spreads, self._block_sizes())
 
     @property
     def coef_(self) -> Array:
@@ -222,6 +228,23 @@ class SoftmaxRegression(LogitClassifier):
             logs = np.column_stack([np.median(coef, axis=0).ravel(), table[["lower", "upper"]]])
             table[["odds_ratio", "odds_lower", "odds_upper"]] = np.exp(logs.clip(max=700))
         return table
+
+    def _plain_program(self) -> plain.PlainProgram:
+        frame, target, weight, _ = self._training_rows("The plain program")
+        encoding, sizes = self.encoding_, self._block_sizes()
+        dense = encoding.design(frame, self._dense_columns())
+        levels, values = self._indexed(frame, dense)
+        indexed = [
+            (level[:, None] == np.arange(size)) * value[:, None] for level, value, size in zip(levels, values, sizes)
+        ]
+        indicators = np.ones(dense.shape[1] - len(encoding.numeric))
+        return plain.softmax_regression(
+            np.hstack([dense, *indexed]),
+            target * weight[:, None],
+            np.concatenate([encoding.spread, indicators, self._indexed_units()]),
+            np.repeat(np.arange(1 + len(sizes)), [dense.shape[1], *sizes]),
+            scale_option(self.scale, DEFAULT_SCALE),
+        )
 
     def _variables(self) -> dict[str, Variable]:
         coef, classes = self._user_scale(), {"class": self._classes()}

@@ -1,7 +1,7 @@
 """Whether a fit can be trusted, in plain words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,8 @@ class Limits:
 
     r_hat: float = 1.01
     ess: float = 400
+    e_bfmi: float = 0.3
+    share_at_depth_limit: float = 0.1
 
 
 @saved
@@ -42,6 +44,10 @@ class Diagnostics:
         Each failed check, with its remedy.
     notes
         What else to know about how the fit was computed.
+    e_bfmi
+        The lowest of the chains' energy fractions of missing information; None unless NUTS ran.
+    share_at_depth_limit
+        The share of transitions that the limit on tree depth cut short; None unless NUTS ran.
     """
 
     method: str
@@ -49,6 +55,8 @@ class Diagnostics:
     divergences: int = 0
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    e_bfmi: float | None = None
+    share_at_depth_limit: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -73,7 +81,8 @@ class Diagnostics:
 
 STRICT = Limits()
 # For costly chains that serve predictions, which need less precision than the ends of an interval do.
-FOR_PREDICTIONS = Limits(r_hat=1.05, ess=100)
+# Their trees are kept shallow on purpose.
+FOR_PREDICTIONS = Limits(r_hat=1.05, ess=100, share_at_depth_limit=1)
 
 
 def diagnose(
@@ -99,6 +108,25 @@ def diagnose(
     if ess.min() < limits.ess:
         problems.append(f"{ess.idxmin()} has {ess.min():.0f} effective draws and needs {limits.ess:g}. {MORE_DRAWS}")
     return Diagnostics(method, table, divergences, problems)
+
+
+def with_trajectory_checks(diagnostics: Diagnostics, energy: Array, at_limit: Array, limits: Limits) -> Diagnostics:
+    """Add NUTS's own checks, from each transition's energy and whether its tree was cut short, as (chains, draws)."""
+    share, problems = float(at_limit.mean()), list(diagnostics.problems)
+    # As Stan and ArviZ define it, after Betancourt (2016). Chains that are stuck have failed already.
+    varies = energy.shape[1] > 1 and (np.ptp(energy, axis=1) > 0).all()
+    e_bfmi = float(((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1, ddof=1)).min()) if varies else np.nan
+    if e_bfmi < limits.e_bfmi:
+        problems.append(
+            f"The chains change energy too slowly to reach the tails (E-BFMI {e_bfmi:.2f}, limit {limits.e_bfmi}). "
+            "Give a more informative prior, or fix the concentration or scale."
+        )
+    if share > limits.share_at_depth_limit:
+        problems.append(
+            f"{share:.0%} of transitions were cut short at the limit on tree depth, so the chains may not have gone "
+            "far. Give a more informative prior, or leave out features that nearly repeat others."
+        )
+    return replace(diagnostics, problems=problems, e_bfmi=e_bfmi, share_at_depth_limit=share)
 
 
 def jittered(counts: Array, rng: np.random.Generator) -> Array:

@@ -13,7 +13,7 @@ from hbstan.arrays import Array
 from hbstan.engine.progress import progress
 from hbstan.engine.run import Data, run
 from hbstan.errors import check_whole
-from hbstan.posterior.diagnostics import STRICT, Limits, diagnose
+from hbstan.posterior.diagnostics import STRICT, Limits, diagnose, with_trajectory_checks
 from hbstan.posterior.draws import Run
 
 Output = dict[str, Array]
@@ -105,6 +105,7 @@ def sample(
         names, watched = monitor(output)
         watched = watched.reshape(settings.chains, settings.draws, -1)
         diagnostics = diagnose("nuts", names, watched, int(raw["divergent__"].sum()), limits)
+        diagnostics = with_trajectory_checks(diagnostics, raw["energy__"], raw["treedepth__"] >= attempt.depth, limits)
         if diagnostics.ok or not settings.can_pass(limits):
             break
     if number:

@@ -4,6 +4,7 @@ import base64
 import datetime
 import io
 import platform
+import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,9 @@ from hbstan.reports import plots, sampler_plots
 from hbstan.tables.display import displayed
 
 MOST_ROWS = 80
+# matplotlib's settings and Python's warning filters are global, so two reports at once would restore them wrongly.
+_ONE_AT_A_TIME = threading.Lock()
+_STYLE: Any = {"svg.fonttype": "none", "text.usetex": False}
 _CHECK_PLOTS = ("reliability", "confusion", "prior_posterior")
 _CAPTIONS = {
     "intervals": "Estimates with 95% intervals. Where intervals overlap a lot, the order is uncertain.",
@@ -68,7 +72,9 @@ def card(heading: Heading, diagnostics: Diagnostics) -> str:
 
 def write(path: PathLike, content: Content) -> None:
     diagnostics = content.run.diagnostics
-    with warnings.catch_warnings():
+    import matplotlib
+
+    with _ONE_AT_A_TIME, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # text stays text, so the browser's fonts draw it
         figures = {name: _figure(name, _drawn(draw)) for name, draw in content.plots.items()}
         sampler = [_figure(name, figure) for name, figure in sampler_plots.figures(content.run, content.variables)]
@@ -124,11 +130,8 @@ def _drawn(draw: Callable[[Any], Any]) -> Any:
 
 
 def _figure(name: str, figure: Any) -> dict[str, str]:
-    import matplotlib
-
     svg = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(svg, format="svg", dpi=130, metadata={"Date": None})
+    figure.savefig(svg, format="svg", dpi=130, metadata={"Date": None})
     return {
         "source": "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(),
         "caption": _CAPTIONS[name],
