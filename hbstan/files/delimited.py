@@ -87,15 +87,10 @@ def _fit(head: Head, delimiter: str, wanted: Sequence[str]) -> tuple[int, bool, 
 def _check_quotes(lines: Iterable[str], delimiter: str, first_line: int, is_whole: bool = True) -> None:
     """A quote that opens by accident takes in every line up to the next quote, and Arrow does not object."""
     records, done = _records(lines, delimiter, strict=True), 0
-    between_cells = re.compile(rf"{re.escape(delimiter)}(?! )")
     while True:
         try:
             row = next(records)
-            parts = delimiter.join(row).split("\n") if records.line_num > done + 1 else []
-            # Prose has a space after its commas, and seldom a whole row's worth on every line.
-            is_stray = len(parts) > 1 and len(row) > 1 and delimiter != " "
-            is_stray = is_stray and all(len(between_cells.findall(part)) >= len(row) - 1 for part in parts if part)
-            is_stray = is_stray and all(parts[:1] + parts[-1:]) and len(list(filter(None, parts))) > 1
+            is_stray = records.line_num > done + 1 and _is_whole_rows(row, delimiter)
         except StopIteration:
             return
         except csv.Error as error:
@@ -106,6 +101,14 @@ def _check_quotes(lines: Iterable[str], delimiter: str, first_line: int, is_whol
                 'Close it or remove it; a quote within a value is written twice, as in "5"" pipe".'
             )
         done = records.line_num
+
+
+def _is_whole_rows(record: Row, delimiter: str) -> bool:
+    """Whether each of a record's lines could be a row. Prose seldom could, and has a space after its commas."""
+    lines = list(filter(None, delimiter.join(record).split("\n")))
+    if len(lines) < 2 or len(record) < 2 or delimiter == " ":
+        return False
+    return all(len(re.findall(rf"{re.escape(delimiter)}(?! )", line)) >= len(record) - 1 for line in lines)
 
 
 def _frame(rows: Any, lines: Any, size: int) -> pd.DataFrame:

@@ -35,26 +35,26 @@ def write_tables(tables: Iterable[pd.DataFrame], stream: TextIO, form: str) -> N
 
 
 def _json_records(table: pd.DataFrame) -> str:
-    """Through Arrow, which writes every digit of a float. pandas writes at most 15 decimal places."""
-    import pyarrow as pa
     from pyarrow import compute
 
     pieces: list[Any] = []
     for name, values in table.items():
-        if values.dtype.kind == "f":
-            texts = pa.array(values.where(np.isfinite(values))).cast(pa.string())
-        else:
-            codes, seen = pd.factorize(values)
-            plain = (
-                seen.tolist()
-                if seen.dtype.kind != "M"
-                else json.loads(pd.Series(seen).to_json(orient="values", date_format="iso"))
-            )
-            texts = pa.array([json.dumps(each, default=str) for each in plain], pa.string()).take(
-                pa.array(codes, mask=codes < 0)
-            )
-        pieces += [f"{',' if pieces else '{'}{json.dumps(str(name))}:", texts.fill_null("null")]
+        opening = "," if pieces else "{"
+        pieces += [f"{opening}{json.dumps(str(name))}:", _json_values(values).fill_null("null")]
     return ",".join(compute.binary_join_element_wise(*pieces, "}", "").to_pylist())
+
+
+def _json_values(values: pd.Series) -> Any:
+    """As Arrow text. Arrow writes every digit of a float, where pandas writes at most 15 decimal places."""
+    import pyarrow as pa
+
+    if values.dtype.kind == "f":
+        return pa.array(values.where(np.isfinite(values))).cast(pa.string())
+    codes, seen = pd.factorize(values)
+    if seen.dtype.kind in "mM":
+        seen = pd.Index(json.loads(pd.Series(seen).to_json(orient="values", date_format="iso")))
+    texts = pa.array([json.dumps(each, default=str) for each in seen.tolist()], pa.string())
+    return texts.take(pa.array(codes, mask=codes < 0))
 
 
 def _write_delimited(table: pd.DataFrame, stream: TextIO, delimiter: str, header: bool) -> None:

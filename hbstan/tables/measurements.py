@@ -139,14 +139,15 @@ def disguise(texts: pd.Index, numeric: Array) -> Disguise | None:
         return Disguise(texts[~numeric][0], "is not a number, unlike the rest of the column. Correct it.")
     if len(texts) <= MOST_WHOLE_LEVELS or numeric.all():
         return None
-    sample = texts[evenly(len(texts), _SAMPLED_TEXTS)]
-    parts = _around_a_number(sample)
+    chosen = evenly(len(texts), _SAMPLED_TEXTS)
+    parts = _around_a_number(texts[chosen]).assign(text=texts[chosen], is_plain=numeric[chosen])
+    # Text before a whole number names it, as in "Ward 12", unless it is a currency.
     is_fraction = parts["number"].str.contains(r"\d[.,]\d", na=False)
-    parts = parts[(parts["before"] == "") | parts["before"].str.fullmatch(_CURRENCY, na=False) | is_fraction]
-    commonest_units = (parts["before"] + parts["after"]).value_counts().iloc[:3]
-    if commonest_units.sum() > 0.8 * len(sample) and parts["number"].nunique() > MOST_WHOLE_LEVELS:
-        problem = "is a number with a unit or a separator. Keep only the numbers."
-        return Disguise(sample[parts.index[~numeric[evenly(len(texts), _SAMPLED_TEXTS)][parts.index]][:1]][0], problem)
+    amounts = parts[(parts["before"] == "") | parts["before"].str.fullmatch(_CURRENCY, na=False) | is_fraction]
+    commonest_units = (amounts["before"] + amounts["after"]).value_counts().iloc[:3]
+    examples = amounts["text"][~amounts["is_plain"]]
+    if len(examples) and commonest_units.sum() > 0.8 * len(parts) and amounts["number"].nunique() > MOST_WHOLE_LEVELS:
+        return Disguise(examples.iloc[0], "is a number with a unit or a separator. Keep only the numbers.")
     return None
 
 
