@@ -19,11 +19,13 @@ def _signature(name: str, function: Any) -> str:
 
 def _text(item: Any) -> str:
     text = re.split(r"\nExamples\n-+", inspect.getdoc(item) or "")[0]
-    prose, *parameters = re.split(r"\n(?:Parameters|Attributes)\n-+\n", text)
-    entries = re.findall(r"^(\S.*)\n((?:    .*\n?)+)", "".join(parameters), re.MULTILINE)
-    return "\n\n".join(
-        filter(None, [prose.strip(), "\n".join(f"- `{name}`: {' '.join(body.split())}" for name, body in entries)])
-    )
+    prose, *sections = re.split(r"\n(Parameters|Attributes|Returns)\n-+\n", text)
+    lines = []
+    for title, section in zip(sections[::2], sections[1::2]):
+        prefix = {"Parameters": "", "Attributes": "Fitted ", "Returns": "Returns "}[title]
+        entries = re.findall(r"^(\S.*)\n((?:    .*\n?)+)", section, re.MULTILINE)
+        lines += [f"- {prefix}`{name}`: {' '.join(body.split())}" for name, body in entries]
+    return "\n\n".join(filter(None, [prose.strip(), "\n".join(lines)]))
 
 
 def _entry(name: str, item: Any) -> str:

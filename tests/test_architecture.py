@@ -12,6 +12,7 @@ LAYERS = [
     "arrays",
     "archive",
     "priors",
+    "aliases",
     "engine",
     "tables",
     "files",

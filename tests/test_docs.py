@@ -3,6 +3,7 @@ import inspect
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 import api_reference
 import pytest
@@ -11,6 +12,7 @@ from matplotlib import pyplot
 from studies.page import Page
 
 import hbstan as hb
+from hbstan.models import MODULES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,3 +61,18 @@ def test_quick_case_studies(name, tmp_path):
     page = Page(tmp_path, name)
     STUDIES[name](page)
     assert "| --- |" in page.write(STUDIES[name].__doc__).read_text() and (tmp_path / f"{name}_1.png").exists()
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_public_methods_say_what_they_take_and_return(name):
+    model = getattr(hb, name)
+    assert all(f"{section}\n---" in inspect.getdoc(model) for section in ("Parameters", "Attributes", "Examples"))
+    for method_name, method in inspect.getmembers(model, inspect.isfunction):
+        is_public = method_name == "__init__" or not method_name.startswith(("_", "set_"))
+        if is_public and method.__module__.startswith("hbstan"):
+            text, signature = inspect.getdoc(model if method_name == "__init__" else method), inspect.signature(method)
+            documented = re.findall(r"\w+", " ".join(re.findall(r"^(\S.*)\n    \S", text, re.MULTILINE)))
+            for parameter in list(signature.parameters.values())[1:]:
+                assert parameter.name in documented, (method_name, parameter.name)
+                assert parameter.annotation is not Any or parameter.kind == parameter.VAR_KEYWORD, method_name
+            assert signature.return_annotation is None or "Returns\n---" in text, method_name

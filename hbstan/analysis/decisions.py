@@ -1,15 +1,14 @@
 """Choose the action with the least expected cost."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from hbstan.aliases import Table
 from hbstan.errors import DataError
 from hbstan.tables import frames, labels
 
 
-def decide(probabilities: Any, costs: Any, *, all_actions: bool = False) -> pd.DataFrame:
+def decide(probabilities: Table, costs: Table, *, all_actions: bool = False) -> pd.DataFrame:
     """The best `action` for each row, and its `expected_cost`.
 
     Parameters
@@ -21,6 +20,11 @@ def decide(probabilities: Any, costs: Any, *, all_actions: bool = False) -> pd.D
         so abstaining is an action like any other. The first of tied actions wins.
     all_actions
         Add a `cost[action]` column for every action.
+
+    Returns
+    -------
+    DataFrame
+        A row per row of `probabilities`.
 
     Examples
     --------

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,10 @@ from hbstan.posterior.export import to_datatree
 from hbstan.posterior.sampling import Settings
 from hbstan.priors import Prior
 from hbstan.reports import page
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from xarray import DataTree
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 MOST_DRAWN_VALUES = 500_000_000
@@ -117,18 +121,41 @@ class Model:
         raise NotImplementedError
 
     def diagnostics(self) -> Diagnostics:
-        """Whether the fit can be trusted (`.ok`), with R-hat, effective draws, divergences and remedies."""
+        """Whether the fit can be trusted (`.ok`), with R-hat, effective draws, divergences and remedies.
+
+        Returns
+        -------
+        Diagnostics
+            The verdict, the figures behind it, and each failed check with its remedy.
+        """
         self._require_fit()
         return self.run_.diagnostics
 
     @result
     def population(self, *, interval: float = 0.95) -> pd.DataFrame:
-        """The median and central interval of each hyperparameter."""
+        """The median and central interval of each hyperparameter.
+
+        Parameters
+        ----------
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per hyperparameter: `median`, `lower` and `upper`.
+        """
         return population_table(self._population(), interval)
 
     @result
-    def to_arviz(self) -> Any:
-        """An ArviZ DataTree of the sampled quantities and the sampler's statistics."""
+    def to_arviz(self) -> "DataTree":
+        """An ArviZ DataTree of the sampled quantities and the sampler's statistics.
+
+        Returns
+        -------
+        DataTree
+            Groups `posterior` and, where chains ran, `sample_stats`.
+        """
         return self._export({})
 
     def to_stan(self) -> PlainProgram:
@@ -146,8 +173,21 @@ class Model:
         no_twin(type(self).__name__)
 
     @result
-    def plot(self, name: str | None = None, *, ax: Any = None) -> Any:
-        """Draw one of the report's plots, the first by default, and return its matplotlib Axes."""
+    def plot(self, name: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw one of the report's plots, the first by default, and return its matplotlib Axes.
+
+        Parameters
+        ----------
+        name
+            Which plot; an unknown name's error lists them.
+        ax
+            Where to draw it; by default, on a new figure.
+
+        Returns
+        -------
+        Axes
+            The plot.
+        """
         plots = self._plots()
         name = next(iter(plots), None) if name is None else name
         check_choice("name", name, plots)
@@ -155,7 +195,18 @@ class Model:
 
     @result
     def report(self, path: PathLike) -> Path:
-        """Write one self-contained HTML page: verdict, findings, priors, checks and sampler diagnostics."""
+        """Write one self-contained HTML page: verdict, findings, priors, checks and sampler diagnostics.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+
+        Returns
+        -------
+        Path
+            The page's path.
+        """
         content = page.Content(
             heading=self._heading(),
             findings=self._findings(),
@@ -170,7 +221,13 @@ class Model:
         return Path(path)
 
     def save(self, path: PathLike) -> None:
-        """Write the fitted model to one file, which `hbstan.load` reads. An existing file survives a failure."""
+        """Write the fitted model to one file, which `hbstan.load` reads. An existing file survives a failure.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        """
         self._require_fit()
         archive.write(path, self)
 
@@ -192,10 +249,6 @@ class Model:
 
     def _heading(self) -> page.Heading:
         return page.Heading(type(self).__name__, self._fitted_to(), self._priors())
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's `locals()` as attributes."""
-        vars(self).update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:

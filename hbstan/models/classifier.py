@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 
 from hbstan import archive
+from hbstan.aliases import PerLabel, PerRow, Table, Tables
 from hbstan.analysis.decisions import decide
 from hbstan.analysis.held_out import HeldOut
 from hbstan.arrays import Array
@@ -56,21 +57,57 @@ class Classifier(ClassifierMixin, Estimator):
         return np.array(compute(X)) if as_array else compute(X)
 
     @result
-    def predict_log_proba(self, X: Any, *, class_prior: Any = None) -> Array:
-        """The logarithm of `predict_proba`."""
+    def predict_log_proba(self, X: Tables, *, class_prior: PerLabel | None = None) -> Array:
+        """The logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        class_prior
+            The classes' proportions in deployment, where they differ from training's.
+
+        Returns
+        -------
+        ndarray
+            Rows x `classes_`.
+        """
         return self._apply(X, lambda part: self._predicted(part, class_prior))
 
     @result
-    def predict_proba(self, X: Any, *, class_prior: Any = None) -> Array:
-        """Posterior predictive probabilities, as rows x `classes_`.
+    def predict_proba(self, X: Tables, *, class_prior: PerLabel | None = None) -> Array:
+        """Posterior predictive probabilities.
 
-        `class_prior` gives the classes' proportions in deployment, where they differ from training's.
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        class_prior
+            The classes' proportions in deployment, where they differ from training's.
+
+        Returns
+        -------
+        ndarray
+            Rows x `classes_`; for Dask, a lazy table.
         """
         return self._apply(X, lambda part: np.exp(self._predicted(part, class_prior)))
 
     @result
-    def predict(self, X: Any, *, class_prior: Any = None) -> Array:
-        """The most probable class of each row."""
+    def predict(self, X: Tables, *, class_prior: PerLabel | None = None) -> Array:
+        """The most probable class of each row.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        class_prior
+            The classes' proportions in deployment, where they differ from training's.
+
+        Returns
+        -------
+        ndarray
+            One label per row.
+        """
 
         def most_probable(part: Any) -> Any:
             log_proba = self._predicted(part, class_prior)
@@ -79,8 +116,23 @@ class Classifier(ClassifierMixin, Estimator):
 
         return self._apply(X, most_probable)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows predicted rightly. `y` and `sample_weight` are as in `fit`."""
+    def score(self, X: Table, y: PerRow, sample_weight: PerRow | None = None) -> float:
+        """The share of rows predicted rightly.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        y
+            Each row's class, or the name of that column of `X`.
+        sample_weight
+            How many rows each stands for, or the name of that column of `X`.
+
+        Returns
+        -------
+        float
+            From 0 to 1.
+        """
         if named := roles(y, sample_weight):
             frame = feature_frame(X)
             y, sample_weight = (frames.column(frame, each) if roles(each) else each for each in (y, sample_weight))
@@ -88,8 +140,21 @@ class Classifier(ClassifierMixin, Estimator):
         return super().score(X, y, sample_weight)
 
     @result
-    def predict_interval(self, X: Any, *, interval: float = 0.95) -> pd.DataFrame:
-        """Credible intervals on the probabilities, with columns (`mean`, `lower` or `upper`; class)."""
+    def predict_interval(self, X: Table, *, interval: float = 0.95) -> pd.DataFrame:
+        """Credible intervals on the probabilities, with columns (`mean`, `lower` or `upper`; class).
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per row of `X`.
+        """
         frame = self._rows(X)
         parts = dict(zip(("mean", "lower", "upper"), (np.exp(self._log_proba(frame)), *self._bounds(frame, interval))))
         return pd.concat(
@@ -98,11 +163,33 @@ class Classifier(ClassifierMixin, Estimator):
 
     @result
     def decide(
-        self, X: Any, costs: Any, *, all_actions: bool = False, class_prior: Any = None, plug_in: bool = False
+        self,
+        X: Tables,
+        costs: Table,
+        *,
+        all_actions: bool = False,
+        class_prior: PerLabel | None = None,
+        plug_in: bool = False,
     ) -> pd.DataFrame:
         """The `action` with the least `expected_cost`; see `hbstan.decide`.
 
-        `plug_in` uses one estimate of the parameters in place of their posterior, for comparison.
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        costs
+            Actions x true classes.
+        all_actions
+            Add every action's expected cost.
+        class_prior
+            The classes' proportions in deployment, where they differ from training's.
+        plug_in
+            Use one estimate of the parameters in place of their posterior, for comparison.
+
+        Returns
+        -------
+        DataFrame
+            A row per row of `X`.
         """
 
         def decided(part: Any) -> pd.DataFrame:
@@ -114,7 +201,15 @@ class Classifier(ClassifierMixin, Estimator):
         return decide(probabilities, costs, all_actions=all_actions)
 
     def save(self, path: PathLike, *, include_data: bool = False) -> None:
-        """Write the fitted model to one file. The training rows go in it only with `include_data`."""
+        """Write the fitted model to one file, without its training rows unless asked.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        include_data
+            Save the training rows too.
+        """
         self._require_fit()
         if include_data and self.training_data_ is None:
             raise DataError("The model does not hold its training rows: it was loaded, or fitted in parts.")

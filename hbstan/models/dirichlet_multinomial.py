@@ -1,17 +1,20 @@
 """Groups' distributions over the levels of one feature."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
 from hbstan.errors import DataError, OptionError, check_whole
 from hbstan.inference import plain
 from hbstan.models.base import Plots, fitting, result
 from hbstan.models.grouped import GroupedCounts
 from hbstan.posterior.draws import medians
 from hbstan.posterior.sampling import label_rng, seed_of
+from hbstan.priors import BetaConjugate
 from hbstan.reports import plots
 from hbstan.tables import counts, frames, labels
 from hbstan.tables.labels import label_texts
@@ -41,6 +44,13 @@ class DirichletMultinomial(GroupedCounts):
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
+    Attributes
+    ----------
+    columns_
+        The columns that `fit` was given, by role.
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -55,42 +65,79 @@ class DirichletMultinomial(GroupedCounts):
     def __init__(
         self,
         *,
-        base: Any = None,
-        concentration: Any = None,
-        pseudocounts: Any = None,
-        prior: Any = None,
-        levels: Any = None,
+        base: Hyperparameter | None = None,
+        concentration: Hyperparameter | None = None,
+        pseudocounts: PerLabel | None = None,
+        prior: "BetaConjugate | DirichletMultinomial | None" = None,
+        levels: Labels | None = None,
         kinds: int | str = 1,
         kind_concentration: float = 0.5,
         method: str = "nuts",
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.base = base
+        self.concentration = concentration
+        self.pseudocounts = pseudocounts
+        self.prior = prior
+        self.levels = levels
+        self.kinds = kinds
+        self.kind_concentration = kind_concentration
+        self.method = method
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     @fitting
-    def fit(self, data: Any, *, group: Any = None, level: Any = None, count: Any = None, kind: Any = None) -> Self:
+    def fit(
+        self,
+        data: Tables,
+        *,
+        group: Labels | None = None,
+        level: Label | None = None,
+        count: Label | None = None,
+        kind: Labels | None = None,
+    ) -> Self:
         """Fit to groups x levels (a table, an array or a sparse matrix), or to long form.
 
         Parameters
         ----------
+        data
+            The counts, which may come as a Dask DataFrame or an iterator of tables.
         group
             The column of labels; by default, the index. A group's rows are added up.
         level, count
             For long form: the column of levels and, unless each row is one observation, that of counts.
         kind
             Known kinds: a column, or one label per group.
+
+        Returns
+        -------
+        self
+            This model, fitted.
         """
         self.columns_ = {"group": group, "level": level, "count": count, "kind": None if _listed(kind) else kind}
         tally, *known = _read(data, group, level, count, kind)
         return self._fit(tally, known[0] if known else None)
 
     @fitting
-    def partial_fit(self, data: Any, **columns: Any) -> Self:
+    def partial_fit(self, data: Tables, **columns: Any) -> Self:
         """Add counts and fit again. Columns are named as in `fit`, and are remembered from it.
 
         Rows are matched by label, and an array's labels are its row numbers.
+
+        Parameters
+        ----------
+        data
+            The rows, in a table, a Dask DataFrame or an iterator of tables.
+        **columns
+            The columns' names, as in `fit`, where they have changed.
+
+        Returns
+        -------
+        self
+            This model, fitted.
         """
         if not self._is_fitted():
             return self.fit(data, **columns)
@@ -127,15 +174,38 @@ class DirichletMultinomial(GroupedCounts):
         return sparse.csr_array((groups, len(self._levels()[0])))
 
     @result
-    def summary(self, groups: Any = None, *, interval: float = 0.95) -> pd.DataFrame:
-        """For each group and level: `count`, `raw` share, posterior `mean`, `sd`, `lower` and `upper`."""
+    def summary(self, groups: Groups | None = None, *, interval: float = 0.95) -> pd.DataFrame:
+        """For each group and level: `count`, `raw` share, posterior `mean`, `sd`, `lower` and `upper`.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per group and level.
+        """
         return self._level_summary(groups, interval)
 
     @result
-    def predict_proba(self, groups: Any = None, *, allow_new: bool = False) -> pd.DataFrame:
-        """Posterior mean distributions, as groups x levels.
+    def predict_proba(self, groups: Groups | None = None, *, allow_new: bool = False) -> pd.DataFrame:
+        """Posterior mean distributions.
 
-        An unknown label is an error unless `allow_new`, which gives it the population's distribution.
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        allow_new
+            Give an unknown group the population's distribution, in place of an error.
+
+        Returns
+        -------
+        DataFrame
+            Groups x levels; each row sums to 1.
         """
         wanted = self._groups() if groups is None else labels.as_labels(groups, self._groups())
         rows, position = np.unique(labels.find_groups(self._groups(), wanted, allow_new), return_inverse=True)
@@ -145,22 +215,67 @@ class DirichletMultinomial(GroupedCounts):
         return pd.DataFrame(means[position], wanted, self._levels()[0], copy=False)
 
     @result
-    def predict_new(self, data: Any = None, *, kind: Any = None) -> pd.DataFrame:
-        """The distribution of a new group, or of each new group given a row of its first counts."""
+    def predict_new(self, data: Table | None = None, *, kind: Label | None = None) -> pd.DataFrame:
+        """The distribution of a new group, or of each new group given a row of its first counts.
+
+        Parameters
+        ----------
+        data
+            The new groups' counts, in the form that `fit` took.
+        kind
+            The new group's kind, if it is known.
+
+        Returns
+        -------
+        DataFrame
+            New groups x levels; each row sums to 1.
+        """
         matrix, index = (self._empty(), pd.Index(["new"], name="group")) if data is None else self._bags(data)
         new = self._new_groups(matrix, kind).thinned(1e8 / (matrix.nnz + len(index)))
         return pd.DataFrame(new.means(), index, self._levels()[0])
 
     @result
-    def log_probability(self, data: Any, *, group: Any = None, kind: Any = None) -> pd.Series:
-        """The log probability of each bag of counts, in any order, from a new group or from `group`."""
+    def log_probability(self, data: Table, *, group: Label | None = None, kind: Label | None = None) -> pd.Series:
+        """The log probability of each bag of counts, in any order, from a new group or from `group`.
+
+        Parameters
+        ----------
+        data
+            The bags' counts, in the form that `fit` took.
+        group
+            A fitted group; by default, a new one.
+        kind
+            The new group's kind, if it is known.
+
+        Returns
+        -------
+        Series
+            One value per bag.
+        """
         matrix, index = self._bags(data)
         orderings = self._distributions()[0].new(matrix).log_orderings()
         return pd.Series(self._log_probability(matrix, group, kind) + orderings, index, name="log_probability")
 
     @result
-    def sequence_log_probability(self, sequence: Any, *, group: Any = None, kind: Any = None) -> float:
-        """The log probability of these levels in this order, from a new group or from `group`."""
+    def sequence_log_probability(
+        self, sequence: Iterable[Label], *, group: Label | None = None, kind: Label | None = None
+    ) -> float:
+        """The log probability of these levels in this order, from a new group or from `group`.
+
+        Parameters
+        ----------
+        sequence
+            The levels, in order.
+        group
+            A fitted group; by default, a new one.
+        kind
+            The new group's kind, if it is known.
+
+        Returns
+        -------
+        float
+            A natural logarithm.
+        """
         levels = self._levels()[0]
         codes = labels.locate(levels, labels.as_labels(list(sequence), levels), "level", "Declare it in levels=.")
         return float(
@@ -175,8 +290,19 @@ class DirichletMultinomial(GroupedCounts):
         return source.thinned(1e8 / (matrix.nnz + bags)).log_probability(matrix)
 
     @result
-    def draws(self, groups: Any = None) -> pd.DataFrame:
-        """Posterior draws of the groups' distributions, as draws x (group, level); the same on every call."""
+    def draws(self, groups: Groups | None = None) -> pd.DataFrame:
+        """Posterior draws of the groups' distributions, as draws x (group, level); the same on every call.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+
+        Returns
+        -------
+        DataFrame
+            A row per draw.
+        """
         chosen, wanted = self._distributions(groups)
         columns = self._cells(wanted)
         self._check_draws_fit(len(columns))
@@ -187,8 +313,27 @@ class DirichletMultinomial(GroupedCounts):
         return pd.DataFrame(drawn.reshape(len(draws), -1), columns=columns, copy=False).rename_axis("draw")
 
     @result
-    def sample(self, n: int = 1, *, trials: int, group: Any = None, random_state: Any = None) -> pd.DataFrame:
-        """Simulate `n` bags of `trials` counts, each from a new group or from `group`."""
+    def sample(
+        self, n: int = 1, *, trials: int, group: Label | None = None, random_state: Seed | None = None
+    ) -> pd.DataFrame:
+        """Simulate `n` bags of `trials` counts, each from a new group or from `group`.
+
+        Parameters
+        ----------
+        n
+            How many to generate.
+        trials
+            The total count of each bag.
+        group
+            A fitted group; by default, a new one.
+        random_state
+            The seed.
+
+        Returns
+        -------
+        DataFrame
+            Bags x levels of counts.
+        """
         rng = np.random.default_rng(seed_of(random_state))
         source = self._new_groups(self._empty(), None) if group is None else self._distributions([group])[0]
         shares = source.draw(rng, rng.integers(len(source.values), size=check_whole("n", n)))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hbstan.aliases import Label
 from hbstan.analysis.distributions import Distributions
 from hbstan.arrays import Array
 from hbstan.models.base import Plots, result
@@ -73,8 +74,19 @@ class FeatureTables(CategoricalEstimator):
         return table.rename(columns={"median": "concentration"})
 
     @result
-    def table(self, feature: Any) -> pd.DataFrame:
-        """The probability of each of a feature's levels, with a row per class."""
+    def table(self, feature: Label) -> pd.DataFrame:
+        """The probability of each of a feature's levels, with a row per class.
+
+        Parameters
+        ----------
+        feature
+            The feature's name.
+
+        Returns
+        -------
+        DataFrame
+            Classes x levels; each row sums to 1.
+        """
         position = labels.position_of(self.features_, feature, "feature")
         return pd.DataFrame(self.tables_[position], self.class_tally_.groups, self._levels()[position])
 

@@ -1,11 +1,12 @@
 """What `DirichletMultinomial` and `Overhypothesis` share: groups of counts that may come in kinds."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hbstan.aliases import Groups
 from hbstan.analysis import checks, partitions
 from hbstan.analysis.distributions import Distributions
 from hbstan.arrays import Array, evenly
@@ -22,6 +23,9 @@ from hbstan.reports import plots
 from hbstan.tables import counts, labels
 from hbstan.tables.labels import label_texts
 from hbstan.tables.tally import Tally, add
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 MOST_GROUPS_FOR_KINDS = 50_000
 MOST_CELLS = 5_000_000
@@ -136,8 +140,19 @@ class GroupedCounts(CountModel):
         return self.kinds_.values.taken((np.arange(len(slots))[:, None], slots))
 
     @result
-    def same_kind(self, groups: Any = None) -> pd.DataFrame:
-        """The probability that each pair of groups is of one kind, as groups x groups."""
+    def same_kind(self, groups: Groups | None = None) -> pd.DataFrame:
+        """The probability that each pair of groups is of one kind, as groups x groups.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+
+        Returns
+        -------
+        DataFrame
+            Groups x groups.
+        """
         chosen, wanted = self._distributions(groups)
         assert chosen.assignment is not None
         return pd.DataFrame(partitions.together(chosen.assignment), wanted, wanted)
@@ -147,6 +162,16 @@ class GroupedCounts(CountModel):
         """The probability of each number of learnt kinds that hold more than `min_share` of the groups.
 
         The diagnostics cover the default. The count of smaller kinds mixes slowly.
+
+        Parameters
+        ----------
+        min_share
+            Kinds with no more than this share of the groups are not counted.
+
+        Returns
+        -------
+        Series
+            By the number of kinds.
         """
         return partitions.count_probabilities(self.kinds_.assignment, "kinds", min_share * self._learns_kinds())
 
@@ -155,22 +180,55 @@ class GroupedCounts(CountModel):
         """Each group's kind, in the partition that best agrees with `same_kind()`.
 
         `population()` gives these kinds' profiles.
+
+        Returns
+        -------
+        Series
+            By group.
         """
         return pd.Series(self._kind_labels()[self.partition_], self._groups(), name="kind")
 
     @result
     def partitions(self, n: int = 10) -> pd.DataFrame:
-        """The `n` most probable partitions, indexed by their probability. Useful for a few groups only."""
+        """The `n` most probable partitions, indexed by their probability. Useful for a few groups only.
+
+        Parameters
+        ----------
+        n
+            How many to list.
+
+        Returns
+        -------
+        DataFrame
+            A row per partition, and a column per group.
+        """
         return partitions.most_probable(self.kinds_.assignment, self._groups(), check_whole("n", n))
 
     @result
     def check(self) -> pd.DataFrame:
-        """Posterior predictive checks. A `p_value` near 0 or 1 is a feature of the data that the model misses."""
+        """Posterior predictive checks. A `p_value` near 0 or 1 is a feature of the data that the model misses.
+
+        Returns
+        -------
+        DataFrame
+            A row per statistic: `observed`, its replicates' `lower` and `upper`, and `p_value`.
+        """
         return self._distributions()[0].check(self.seed_)
 
     @result
-    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
-        """An ArviZ DataTree. `log_likelihood` has one value per group, with its distribution integrated out."""
+    def to_arviz(self, *, log_likelihood: bool = False) -> "DataTree":
+        """An ArviZ DataTree. `log_likelihood` has one value per group, with its distribution integrated out.
+
+        Parameters
+        ----------
+        log_likelihood
+            Add the pointwise log likelihood, for ArviZ's `loo`.
+
+        Returns
+        -------
+        DataTree
+            As for every model, with `log_likelihood` if asked for.
+        """
         if not log_likelihood:
             return self._export({})
         every, groups = self._distributions()

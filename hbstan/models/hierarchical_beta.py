@@ -2,13 +2,14 @@
 
 import functools
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.special import expit
 
+from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
 from hbstan.analysis import checks
 from hbstan.analysis.rates import GroupRates, count_columns
 from hbstan.arrays import blocks, evenly
@@ -21,12 +22,16 @@ from hbstan.models.base import Plots, fitting, result
 from hbstan.models.rate_analysis import RateAnalysis
 from hbstan.models.rate_groups import RateGroups
 from hbstan.posterior.draws import Run, Variable, means, tails
+from hbstan.priors import BetaConjugate
 from hbstan.reports import plots
 from hbstan.tables import frames
 from hbstan.tables.chunks import with_example
 from hbstan.tables.labels import label_texts, positions_of
 from hbstan.tables.rates import RateColumns, count_rates, paired_counts
 from hbstan.tables.tally import add
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 LEVELS = pd.Index(["success", "failure"])
 MOST_OUTER_GROUPS = 20_000
@@ -56,6 +61,11 @@ class HierarchicalBeta(RateAnalysis):
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
+    Attributes
+    ----------
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -71,34 +81,44 @@ class HierarchicalBeta(RateAnalysis):
     def __init__(
         self,
         *,
-        base: Any = None,
-        concentration: Any = None,
-        pseudocounts: Any = None,
-        prior: Any = None,
+        base: Hyperparameter | None = None,
+        concentration: Hyperparameter | None = None,
+        pseudocounts: PerLabel | None = None,
+        prior: "BetaConjugate | HierarchicalBeta | None" = None,
         scale: float = 2.5,
         method: str = "nuts",
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.base = base
+        self.concentration = concentration
+        self.pseudocounts = pseudocounts
+        self.prior = prior
+        self.scale = scale
+        self.method = method
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     @fitting
     def fit(
         self,
-        data: Any,
+        data: Tables,
         *,
-        group: Any,
-        successes: Any,
-        trials: Any = None,
-        success_value: Any = None,
-        covariates: Any = None,
-        expected: Any = None,
+        group: Labels,
+        successes: Label,
+        trials: Label | None = None,
+        success_value: Label | None = None,
+        covariates: Labels | None = None,
+        expected: Label | None = None,
     ) -> Self:
         """Fit to a table, a Dask DataFrame or an iterator of tables. A group's rows are added up.
 
         Parameters
         ----------
+        data
+            The rows, in a table, a Dask DataFrame or an iterator of tables.
         group
             The column of labels, or several for nested groups, outermost first.
         successes, trials
@@ -109,6 +129,11 @@ class HierarchicalBeta(RateAnalysis):
             Columns that describe whole groups, and move the rate that each is shrunk towards.
         expected
             The column of events expected by a risk model: a count per row, never a percentage.
+
+        Returns
+        -------
+        self
+            This model, fitted.
         """
         data, example = with_example(data)
         covariates = frames.names_of(covariates)
@@ -119,8 +144,21 @@ class HierarchicalBeta(RateAnalysis):
         return self._fit(RateGroups.of(columns, count_rates(data, columns)))
 
     @fitting
-    def partial_fit(self, data: Any, **columns: Any) -> Self:
-        """Add counts and fit again. Columns are named as in `fit`, and are remembered from it."""
+    def partial_fit(self, data: Tables, **columns: Any) -> Self:
+        """Add counts and fit again. Columns are named as in `fit`, and are remembered from it.
+
+        Parameters
+        ----------
+        data
+            The rows, in a table, a Dask DataFrame or an iterator of tables.
+        **columns
+            The columns' names, as in `fit`, where they have changed.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         if not self._is_fitted():
             return self.fit(data, **columns)
         known = self.groups_.columns
@@ -186,12 +224,28 @@ class HierarchicalBeta(RateAnalysis):
 
     @result
     def summary(
-        self, groups: Any = None, *, by: Any = None, interval: float = 0.95, allow_new: bool = False
+        self, groups: Groups | None = None, *, by: Label | None = None, interval: float = 0.95, allow_new: bool = False
     ) -> pd.DataFrame:
         """Each group's counts, `raw` rate, posterior `mean`, `sd`, `lower`, `upper`, and `pooling`.
 
         `pooling` runs from 0 (its own data decide) to 1 (the population does). `by` names an outer tier to list
         instead. With `expected=` there are also standardised `ratio`s and risk-`adjusted` rates.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        by
+            The group column of an outer tier, to list that tier.
+        interval
+            The probability of each central interval.
+        allow_new
+            Give an unknown group the population's distribution, in place of an error.
+
+        Returns
+        -------
+        DataFrame
+            A row per group.
         """
         if by is not None and by != self.groups_.columns.group[-1]:
             table = self._tier_summary(by, interval)
@@ -216,30 +270,70 @@ class HierarchicalBeta(RateAnalysis):
         return pd.concat([counts, means(expit(logits), members, interval)], axis=1)
 
     @result
-    def predict(self, groups: Any = None, *, allow_new: bool = False) -> pd.Series:
+    def predict(self, groups: Groups | None = None, *, allow_new: bool = False) -> pd.Series:
         """Posterior mean rates for labels, or for the rows of a DataFrame.
 
-        An unknown label is an error unless `allow_new`, which gives it the population's rate.
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        allow_new
+            Give an unknown group the population's distribution, in place of an error.
+
+        Returns
+        -------
+        Series
+            By group.
         """
         rates = self._summarised(groups, allow_new)
         return pd.Series(rates.means(), rates.labels, name="mean")
 
     @result
-    def draws(self, groups: Any = None, *, allow_new: bool = False) -> pd.DataFrame:
-        """Posterior draws of the rates, as draws x groups; the same on every call."""
+    def draws(self, groups: Groups | None = None, *, allow_new: bool = False) -> pd.DataFrame:
+        """Posterior draws of the rates, as draws x groups; the same on every call.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        allow_new
+            Give an unknown group the population's distribution, in place of an error.
+
+        Returns
+        -------
+        DataFrame
+            A row per draw.
+        """
         rates = self._rates(groups, allow_new)
         self._check_draws_fit(len(rates))
         return pd.DataFrame(rates.draws(self._settings().total, self.seed_), columns=rates.labels).rename_axis("draw")
 
     @result
     def predict_counts(
-        self, groups: Any = None, *, trials: Any, interval: float = 0.95, allow_new: bool = False
+        self, groups: Groups | None = None, *, trials: PerLabel, interval: float = 0.95, allow_new: bool = False
     ) -> pd.DataFrame:
-        """The `mean`, `sd` and interval of successes in further `trials`: one number, or one per group."""
+        """The `mean`, `sd` and interval of successes in further `trials`: one number, or one per group.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        trials
+            The further trials.
+        interval
+            The probability of each central interval.
+        allow_new
+            Give an unknown group the population's distribution, in place of an error.
+
+        Returns
+        -------
+        DataFrame
+            A row per group: `trials`, `mean`, `sd`, `lower` and `upper`.
+        """
         rates, rng = self._rates(groups, allow_new), self._settings().rng(1)
         if isinstance(trials, dict | pd.Series) and set(rates.labels) <= set(trials.keys()):
             trials = [trials[label] for label in rates.labels]
-        future = frames.counts(pd.Series(np.ravel(trials), name="trials")).astype(np.int64)
+        future = frames.counts(pd.Series(np.asarray(trials).ravel(), name="trials")).astype(np.int64)
         if len(future) not in (1, len(rates)):
             raise DataError(f"trials needs one number or {len(rates)}, not {len(future)}.")
         future = np.broadcast_to(future, len(rates))
@@ -254,8 +348,25 @@ class HierarchicalBeta(RateAnalysis):
         return table.astype(dict.fromkeys(("trials", "lower", "upper"), np.int64))
 
     @result
-    def log_probability(self, data: Any, *, successes: Any, trials: Any, allow_new: bool = False) -> pd.Series:
-        """The log predictive probability of each row of further counts, such as a later period's."""
+    def log_probability(self, data: Table, *, successes: Label, trials: Label, allow_new: bool = False) -> pd.Series:
+        """The log predictive probability of each row of further counts, such as a later period's.
+
+        Parameters
+        ----------
+        data
+            A table with the group columns and the further counts.
+        successes
+            The column of counts.
+        trials
+            The column of their denominators.
+        allow_new
+            Give an unknown group the population's distribution, in place of an error.
+
+        Returns
+        -------
+        Series
+            One value per row, under its group's label.
+        """
         frame = frames.as_frame(data)
         rates = self._summarised(frame, allow_new)
         return pd.Series(
@@ -263,11 +374,23 @@ class HierarchicalBeta(RateAnalysis):
         )
 
     @result
-    def to_arviz(self, *, groups: Any = None, log_likelihood: bool = False) -> Any:
+    def to_arviz(self, *, groups: Groups | None = None, log_likelihood: bool = False) -> "DataTree":
         """An ArviZ DataTree. `groups` (labels, or True for all) adds their `rate`s.
 
         `log_likelihood` has one value per group with trials, its rate integrated out, so ArviZ's `loo` and
         `compare` leave out whole groups.
+
+        Parameters
+        ----------
+        groups
+            The groups whose rates to add, or True for all.
+        log_likelihood
+            Add the pointwise log likelihood, for ArviZ's `loo`.
+
+        Returns
+        -------
+        DataTree
+            As for every model, with whatever was asked for.
         """
         extra: dict[str, dict[str, Variable]] = {}
         if groups is not None and groups is not False:

@@ -11,7 +11,18 @@ from hbstan.paths import PathLike
 
 
 def load(path: PathLike) -> Any:
-    """Read a model written by `save`. It predicts and reports without CmdStan."""
+    """Read a model written by `save`. It predicts and reports without CmdStan.
+
+    Parameters
+    ----------
+    path
+        The file to read. A damaged, foreign or newer one raises `FormatError`.
+
+    Returns
+    -------
+    model
+        Fitted, and of the class that was saved.
+    """
     model = archive.read(
         path, lambda name: name in MODULES and importlib.import_module(f"hbstan.models.{MODULES[name]}")
     )

@@ -1,12 +1,13 @@
 """What `SoftmaxRegression` and `NeuralClassifier` share: weighted distinct rows in, draws of logits out."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from hbstan.aliases import Table
 from hbstan.analysis.held_out import HeldOut
 from hbstan.arrays import Array, blocks, evenly, quantiles
 from hbstan.errors import DataError, OptionError, check_between
@@ -17,6 +18,9 @@ from hbstan.priors import PositivePrior, Prior, check_scale_prior
 from hbstan.tables import frames, labels, measurements
 from hbstan.tables.features import Features
 from hbstan.tables.samples import check_some_weight, class_codes, class_table, feature_frame, roles, row_weights
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 # Predictions average over this many draws, centred on the mean of them all.
 PREDICTIVE_DRAWS = 256
@@ -151,8 +155,19 @@ class LogitClassifier(Classifier):
         return np.einsum("nks,nk->sn", np.log(probability.clip(1e-300)), target)
 
     @result
-    def draws(self, X: Any) -> pd.DataFrame:
-        """Posterior draws of each row's probabilities, as draws x (row, class)."""
+    def draws(self, X: Table) -> pd.DataFrame:
+        """Posterior draws of each row's probabilities, as draws x (row, class).
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+
+        Returns
+        -------
+        DataFrame
+            A row per draw.
+        """
         frame = self._rows(X)
         self._check_draws_fit(len(frame) * len(self.classes_))
         drawn = np.vstack([self._link(logits) for logits in self._logits(frame, self.draws_, float)])
@@ -160,8 +175,19 @@ class LogitClassifier(Classifier):
         return pd.DataFrame(drawn.reshape(len(columns), -1).T, columns=columns).rename_axis("draw")
 
     @result
-    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
-        """An ArviZ DataTree. `log_likelihood` adds a value for each training row, times its weight."""
+    def to_arviz(self, *, log_likelihood: bool = False) -> "DataTree":
+        """An ArviZ DataTree. `log_likelihood` adds a value for each training row, times its weight.
+
+        Parameters
+        ----------
+        log_likelihood
+            Add the pointwise log likelihood, for ArviZ's `loo`.
+
+        Returns
+        -------
+        DataTree
+            As for every model, with `log_likelihood` if asked for.
+        """
         if not log_likelihood:
             return self._export({})
         frame, target, weight, rows = self._training_rows("The log likelihood")

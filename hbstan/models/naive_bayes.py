@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax, rel_entr, softmax
 
+from hbstan.aliases import Hyperparameter, Label, Labels, PerLabel, PerRow, Seed, Table, Tables
 from hbstan.analysis.distributions import Distributions
 from hbstan.analysis.held_out import HeldOut, learn_temperature
 from hbstan.arrays import Array, blocks, evenly, quantiles
@@ -50,6 +51,25 @@ class NaiveBayes(Classifier, FeatureTables):
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
+    Attributes
+    ----------
+    classes_
+        The classes, in the order of `predict_proba`'s columns.
+    class_prior_
+        Their proportions in training.
+    features_, n_features_in_
+        The features' names, and their number.
+    held_out_
+        The `scores`, `reliability` and `confusion` of held-out predictions.
+    class_count_
+        Each class's weight in training.
+    temperature_
+        What the log likelihood is divided by.
+    feature_log_prob_
+        For each feature, classes x levels of log probabilities.
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -67,9 +87,9 @@ class NaiveBayes(Classifier, FeatureTables):
     def __init__(
         self,
         *,
-        base: Any = None,
-        concentration: Any = None,
-        pseudocounts: Any = None,
+        base: Hyperparameter | None = None,
+        concentration: Hyperparameter | None = None,
+        pseudocounts: PerLabel | None = None,
         class_pseudocounts: float = 1.0,
         temperature: float | str = "learn",
         estimate: str = "posterior",
@@ -78,24 +98,65 @@ class NaiveBayes(Classifier, FeatureTables):
         method: str = "auto",
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.base = base
+        self.concentration = concentration
+        self.pseudocounts = pseudocounts
+        self.class_pseudocounts = class_pseudocounts
+        self.temperature = temperature
+        self.estimate = estimate
+        self.levels = levels
+        self.bins = bins
+        self.method = method
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Tables, y: PerRow, sample_weight: PerRow | None = None) -> Self:
         """Fit to a table, an array, a Dask DataFrame or an iterator of tables.
 
-        `y` and `sample_weight` are arrays, or names of columns in `X`. A weight counts as that many rows.
+        Parameters
+        ----------
+        X
+            Rows x features.
+        y
+            Each row's class, or the name of that column of `X`.
+        sample_weight
+            How many rows each stands for, or the name of that column of `X`.
+
+        Returns
+        -------
+        self
+            This model, fitted.
         """
         return self._fit(X, y, sample_weight, first=True)
 
     @fitting
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Tables, y: PerRow, classes: Labels | None = None, sample_weight: PerRow | None = None
+    ) -> Self:
         """Add rows and learn the smoothing again, keeping the temperature.
 
         Bins are cut again only if the new rows are spread unlike the old. New classes and levels are taken as they
-        come; `classes` gives a column to those that have not come yet.
+        come.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        y
+            Each row's class, or the name of that column of `X`.
+        classes
+            Classes to give a column to, even if they have not come yet.
+        sample_weight
+            How many rows each stands for, or the name of that column of `X`.
+
+        Returns
+        -------
+        self
+            This model, fitted.
         """
         return self._fit(X, y, sample_weight, not self._is_fitted(), classes)
 
@@ -182,10 +243,20 @@ class NaiveBayes(Classifier, FeatureTables):
         return bounds
 
     @result
-    def contributions(self, X: Any) -> pd.DataFrame:
+    def contributions(self, X: Table) -> pd.DataFrame:
         """Each feature's evidence for each class, with columns (feature, class), after `(class prior)`.
 
         Terms are centred over the classes, and the softmax of their sum is `predict_proba`.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+
+        Returns
+        -------
+        DataFrame
+            A row per row of `X`.
         """
         frame = self._rows(X)
         terms = [np.tile(np.log(self.class_prior_.clip(1e-300)), (len(frame), 1))]
@@ -198,8 +269,23 @@ class NaiveBayes(Classifier, FeatureTables):
         )
 
     @result
-    def sample(self, n: int = 1, *, label: Any = None, random_state: Any = None) -> pd.DataFrame:
-        """Generate `n` rows from the class `label`, or from random classes. The index holds each row's class."""
+    def sample(self, n: int = 1, *, label: Label | None = None, random_state: Seed | None = None) -> pd.DataFrame:
+        """Generate `n` rows from the class `label`, or from random classes. The index holds each row's class.
+
+        Parameters
+        ----------
+        n
+            How many to generate.
+        label
+            The class of them all.
+        random_state
+            The seed.
+
+        Returns
+        -------
+        DataFrame
+            Rows x features. A binned feature's values are its bins.
+        """
         rng = np.random.default_rng(seed_of(random_state))
         classes = rng.choice(len(self.classes_), check_whole("n", n), p=self.class_prior_)
         if label is not None:
@@ -211,6 +297,16 @@ class NaiveBayes(Classifier, FeatureTables):
         """For each feature: its `levels`, whether it is `binned`, its `concentration`, and its `information`.
 
         `information` is how many bits the feature alone gives about the class.
+
+        Parameters
+        ----------
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per feature.
         """
         bits = [
             self.class_prior_ @ rel_entr(table, self.class_prior_ @ table).sum(axis=1) / np.log(2)

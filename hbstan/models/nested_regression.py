@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from hbstan import priors
+from hbstan.aliases import Groups, Label, Labels, Seed, Table
 from hbstan.analysis import checks
 from hbstan.arrays import Array, blocks, distinct, evenly, first_rows
 from hbstan.errors import DataError, OptionError, check_between, check_choice
@@ -15,6 +16,7 @@ from hbstan.inference.nested import COEF_SCALE, Hierarchy, NestedDraws, fit_nest
 from hbstan.models.base import Model, Plots, fitting, result
 from hbstan.posterior.draws import Variable, means
 from hbstan.posterior.sampling import label_rng
+from hbstan.priors import PositivePrior
 from hbstan.reports import plots
 from hbstan.tables import frames, labels, measurements
 from hbstan.tables.labels import label_texts
@@ -39,6 +41,15 @@ class NestedRegression(Model):
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
+    Attributes
+    ----------
+    columns_
+        The columns that `fit` was given, by role.
+    groups_
+        The innermost groups' labels.
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -61,21 +72,36 @@ class NestedRegression(Model):
     def __init__(
         self,
         *,
-        scale: Any = None,
+        scale: PositivePrior | None = None,
         sign: dict[Any, int] | None = None,
         unit: float | None = None,
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.scale = scale
+        self.sign = sign
+        self.unit = unit
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     @fitting
-    def fit(self, data: Any, *, response: Any, group: Any, features: Any = None, varying: Any = None) -> Self:
+    def fit(
+        self,
+        data: Table,
+        *,
+        response: Label,
+        group: Labels,
+        features: Labels | None = None,
+        varying: Labels | None = None,
+    ) -> Self:
         """Fit to one row per observation.
 
         Parameters
         ----------
+        data
+            One row per observation.
         response
             The column to predict.
         group
@@ -84,6 +110,11 @@ class NestedRegression(Model):
             Numeric columns, and categorical ones, whose effects are shared by all groups.
         varying
             The numeric features whose slopes vary; by default, all of them. The intercept always varies.
+
+        Returns
+        -------
+        self
+            This model, fitted.
         """
         settings, frame = self._start(), frames.as_frame(data)
         group, features = frames.names_of(group), frames.names_of(features)
@@ -149,10 +180,24 @@ class NestedRegression(Model):
         return draws, cached[1]
 
     @result
-    def summary(self, groups: Any = None, *, by: Any = None, interval: float = 0.95) -> pd.DataFrame:
+    def summary(self, groups: Groups | None = None, *, by: Label | None = None, interval: float = 0.95) -> pd.DataFrame:
         """Each innermost group's own intercept and slopes, or those of the tier `by`.
 
         `population()` has the overall coefficients, the sds and correlations at each tier, and `sigma`.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        by
+            The group column of an outer tier, to list that tier.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per group and term: `mean`, `sd`, `lower` and `upper`.
         """
         names = self.columns_["group"]
         check_choice("by", names[-1] if by is None else by, names)
@@ -188,11 +233,23 @@ class NestedRegression(Model):
         return draws, coef, codes
 
     @result
-    def predict(self, data: Any, *, allow_new: bool = False) -> pd.Series:
+    def predict(self, data: Table, *, allow_new: bool = False) -> pd.Series:
         """The posterior mean response for each row.
 
         With `allow_new`, an unknown group starts from its nearest known ancestor, and leaving out the inner group
         columns means a new group at those tiers.
+
+        Parameters
+        ----------
+        data
+            Rows with the features and the group columns.
+        allow_new
+            Predict for unknown groups, in place of an error.
+
+        Returns
+        -------
+        Series
+            Under the rows' own index.
         """
         frame = frames.as_rows(data)
         _, coef, codes = self._lines_for(frame, allow_new)
@@ -201,9 +258,26 @@ class NestedRegression(Model):
 
     @result
     def predict_interval(
-        self, data: Any, *, interval: float = 0.95, noise: bool = True, allow_new: bool = False
+        self, data: Table, *, interval: float = 0.95, noise: bool = True, allow_new: bool = False
     ) -> pd.DataFrame:
-        """`mean`, `sd`, `lower` and `upper` of a new observation, or with `noise=False` of its group's line."""
+        """`mean`, `sd`, `lower` and `upper` of a new observation, or with `noise=False` of its group's line.
+
+        Parameters
+        ----------
+        data
+            Rows with the features and the group columns.
+        interval
+            The probability of each central interval.
+        noise
+            Include a single observation's scatter about its line.
+        allow_new
+            As for `predict`.
+
+        Returns
+        -------
+        DataFrame
+            Under the rows' own index.
+        """
         frame = frames.as_rows(data)
         draws, coef, codes = self._lines_for(frame, allow_new)
         design, size = self.design_.matrix(frame), len(draws.sigma)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from hbstan.aliases import Labels, PerLabel, PerRow, Seed, Table, Tables
 from hbstan.analysis.held_out import HeldOut
 from hbstan.arrays import Array, blocks, evenly
 from hbstan.errors import DataError, OptionError, check_between, check_choice, check_whole
@@ -42,6 +43,23 @@ class NeuralClassifier(LogitClassifier):
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
+    Attributes
+    ----------
+    classes_
+        The classes, in the order of `predict_proba`'s columns.
+    class_prior_
+        Their proportions in training.
+    features_, n_features_in_
+        The features' names, and their number.
+    held_out_
+        The `scores`, `reliability` and `confusion` of held-out predictions.
+    many_labels_
+        Whether `y` had a 0/1 column per label.
+    scale_
+        The scale that was used.
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -62,14 +80,21 @@ class NeuralClassifier(LogitClassifier):
         *,
         hidden: int = 16,
         scale: float | None = None,
-        start_from: Any = None,
-        categorical: Any = None,
+        start_from: "NeuralClassifier | None" = None,
+        categorical: Labels | None = None,
         method: str = "auto",
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.hidden = hidden
+        self.scale = scale
+        self.start_from = start_from
+        self.categorical = categorical
+        self.method = method
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -81,8 +106,23 @@ class NeuralClassifier(LogitClassifier):
         return type(self)(**self._options())
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`y` is labels, the name of a column of `X`, or a table with a 0/1 column per label."""
+    def fit(self, X: Table, y: PerRow, sample_weight: PerRow | None = None) -> Self:
+        """Fit to a table or an array. Duplicate rows are merged.
+
+        Parameters
+        ----------
+        X
+            Rows x features.
+        y
+            Labels, the name of a column of `X`, or a table with a 0/1 column per label.
+        sample_weight
+            How many rows each stands for, or the name of that column of `X`.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         check_choice("method", self.method, ("auto", "nuts", "last_layer"))
         settings, scale = self._start(), None if self.scale is None else check_between("scale", self.scale)
         frame, counts, total = self._read(X, y, sample_weight, [])
@@ -184,8 +224,21 @@ class NeuralClassifier(LogitClassifier):
         return super()._predicted(X, class_prior, plug_in)
 
     @result
-    def predict(self, X: Any, *, class_prior: Any = None) -> Array:
-        """The most probable class of each row or, with many labels, rows x labels of 0 and 1."""
+    def predict(self, X: Tables, *, class_prior: PerLabel | None = None) -> Array:
+        """The most probable class of each row or, with many labels, rows x labels of 0 and 1.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        class_prior
+            The classes' proportions in deployment, where they differ from training's.
+
+        Returns
+        -------
+        ndarray
+            One label per row, or rows x labels.
+        """
         if not self.many_labels_:
             return super().predict(X, class_prior=class_prior)
         return (self.predict_proba(X, class_prior=class_prior) > 0.5).astype(int)
@@ -214,6 +267,16 @@ class NeuralClassifier(LogitClassifier):
         """Each input's `strength`: the root mean square of its standardised weights into the hidden layer.
 
         Single weights mean nothing, as hidden units can swap places and signs.
+
+        Parameters
+        ----------
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per input: `strength`, `sd`, `lower` and `upper`.
         """
         return means(self._strengths(), pd.Index(self.encoding_.terms(), name="input"), interval).rename(
             columns={"mean": "strength"}

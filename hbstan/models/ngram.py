@@ -1,11 +1,13 @@
 """The hierarchical Pitman-Yor language model."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from hbstan import priors
+from hbstan.aliases import Hyperparameter, Label, Seed, Sequences
 from hbstan.arrays import Array
 from hbstan.errors import DataError, OptionError, check_whole
 from hbstan.inference.pitman_yor import Restaurants, fit_restaurants
@@ -41,6 +43,13 @@ class NGramModel(Model):
     n_chains, n_draws, random_state
         Chains, the most sweeps to keep over all chains, and the seed.
 
+    Attributes
+    ----------
+    vocabulary_
+        The tokens that it predicts, starting with `"</s>"` and `"<unk>"`.
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -61,19 +70,37 @@ class NGramModel(Model):
         self,
         *,
         order: int = 3,
-        discount: Any = None,
-        concentration: Any = None,
+        discount: Hyperparameter | None = None,
+        concentration: Hyperparameter | None = None,
         min_count: int = 1,
-        vocabulary: Any = None,
+        vocabulary: Iterable[Label] | None = None,
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.order = order
+        self.discount = discount
+        self.concentration = concentration
+        self.min_count = min_count
+        self.vocabulary = vocabulary
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     @fitting
-    def fit(self, sequences: Any) -> Self:
-        """Fit to sequences of tokens. A string of bases, such as `"GATTACA"`, is a sequence of characters."""
+    def fit(self, sequences: Sequences) -> Self:
+        """Fit to sequences of tokens. A string of bases, such as `"GATTACA"`, is a sequence of characters.
+
+        Parameters
+        ----------
+        sequences
+            Lists of tokens.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         settings, order = self._start(), check_whole("order", self.order)
         sequences = listed(sequences)
         tokens, lengths = flattened(sequences, spelt_out(sequences))
@@ -144,29 +171,79 @@ class NGramModel(Model):
         return np.log(self.restaurants_.probability(self._grams(codes, lengths))), lengths + 1
 
     @result
-    def predict_proba(self, context: Any = ()) -> pd.Series:
-        """The probability of every token coming next in a sequence that so far is `context`."""
+    def predict_proba(self, context: Iterable[Label] = ()) -> pd.Series:
+        """The probability of every token coming next in a sequence that so far is `context`.
+
+        Parameters
+        ----------
+        context
+            The tokens so far.
+
+        Returns
+        -------
+        Series
+            By token; it sums to 1.
+        """
         last = self._grams(*self._read([context], are_whole=False))[-1, :-1]
         return pd.Series(self.restaurants_.distribution(last), self.vocabulary_, name="probability")
 
     @result
-    def log_probability(self, sequences: Any) -> pd.Series:
-        """The log probability of each whole sequence, its end included."""
+    def log_probability(self, sequences: Sequences) -> pd.Series:
+        """The log probability of each whole sequence, its end included.
+
+        Parameters
+        ----------
+        sequences
+            Lists of tokens.
+
+        Returns
+        -------
+        Series
+            One value per sequence.
+        """
         logs, lengths = self._log_probabilities(sequences)
         return pd.Series(np.add.reduceat(logs, np.cumsum(lengths) - lengths), name="log_probability").rename_axis(
             "sequence"
         )
 
     @result
-    def perplexity(self, sequences: Any) -> float:
-        """Per token, counting each sequence's end as one."""
+    def perplexity(self, sequences: Sequences) -> float:
+        """Per token, counting each sequence's end as one.
+
+        Parameters
+        ----------
+        sequences
+            Lists of tokens.
+
+        Returns
+        -------
+        float
+            The size of vocabulary over which a uniform guess would do as well.
+        """
         return float(np.exp(-self._log_probabilities(sequences)[0].mean()))
 
     @result
     def sample(
-        self, n: int = 1, *, context: Any = (), max_length: int = 100, random_state: Any = None
+        self, n: int = 1, *, context: Iterable[Label] = (), max_length: int = 100, random_state: Seed | None = None
     ) -> list[list[Any]]:
-        """Generate `n` continuations of `context`, each up to its end or to `max_length` tokens."""
+        """Generate `n` continuations of `context`, each up to its end or to `max_length` tokens.
+
+        Parameters
+        ----------
+        n
+            How many to generate.
+        context
+            The tokens so far.
+        max_length
+            The most tokens in each.
+        random_state
+            The seed.
+
+        Returns
+        -------
+        list
+            Lists of tokens, without the context or the end.
+        """
         rng = np.random.default_rng(seed_of(random_state))
         start = self._grams(*self._read([context], are_whole=False))[-1, :-1]
         sequences = []
@@ -184,7 +261,18 @@ class NGramModel(Model):
 
     @result
     def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
-        """For each order: its `contexts` and `ngrams`, and its median discount and concentration with intervals."""
+        """For each order: its `contexts` and `ngrams`, and its median discount and concentration with intervals.
+
+        Parameters
+        ----------
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per order.
+        """
         tree, index = self.restaurants_.tree, self._orders()
         table = pd.DataFrame({"contexts": list(map(len, tree.contexts)), "ngrams": list(map(len, tree.cells))}, index)
         for name, variable in self._variables().items():

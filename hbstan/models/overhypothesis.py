@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from hbstan import priors
+from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
 from hbstan.analysis import partitions
 from hbstan.analysis.distributions import Distributions
 from hbstan.arrays import Array, distinct, evenly
@@ -50,6 +51,13 @@ class Overhypothesis(GroupedCounts):
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
+    Attributes
+    ----------
+    columns_
+        The columns that `fit` was given, by role.
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -69,31 +77,50 @@ class Overhypothesis(GroupedCounts):
         self,
         *,
         levels: dict[Any, Any] | None = None,
-        base: Any = None,
-        concentration: Any = None,
-        pseudocounts: Any = None,
+        base: Hyperparameter | None = None,
+        concentration: Hyperparameter | None = None,
+        pseudocounts: PerLabel | None = None,
         kinds: int | str = 1,
         kind_concentration: float = 0.5,
         category_concentration: float = 1.0,
         method: str = "nuts",
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.levels = levels
+        self.base = base
+        self.concentration = concentration
+        self.pseudocounts = pseudocounts
+        self.kinds = kinds
+        self.kind_concentration = kind_concentration
+        self.category_concentration = category_concentration
+        self.method = method
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     @fitting
-    def fit(self, data: Any, *, group: Any = None, features: Any = None, kind: Any = None) -> Self:
+    def fit(
+        self, data: Tables, *, group: Labels | None = None, features: Labels | None = None, kind: Label | None = None
+    ) -> Self:
         """Fit to one row per object. Missing values are integrated out.
 
         Parameters
         ----------
+        data
+            The rows, in a table, a Dask DataFrame or an iterator of tables.
         group
             The column of categories, or None to discover them.
         features
             The columns to model; by default, all the others.
         kind
             The column of each category's known kind.
+
+        Returns
+        -------
+        self
+            This model, fitted.
         """
         data, example = with_example(data)
         features = frames.names_of(features) or [
@@ -113,8 +140,21 @@ class Overhypothesis(GroupedCounts):
         return self._fit(tallies[: len(features)], tallies[-1] if kind is not None else None)
 
     @fitting
-    def partial_fit(self, data: Any, **columns: Any) -> Self:
-        """Add objects and fit again. Columns are remembered from `fit`."""
+    def partial_fit(self, data: Tables, **columns: Any) -> Self:
+        """Add objects and fit again. Columns are remembered from `fit`.
+
+        Parameters
+        ----------
+        data
+            The rows, in a table, a Dask DataFrame or an iterator of tables.
+        **columns
+            The columns' names, as in `fit`, where they have changed.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         if not self._is_fitted():
             return self.fit(data, **columns)
         if frames.names_of(columns.get("features", self._features())) != self._features():
@@ -170,23 +210,66 @@ class Overhypothesis(GroupedCounts):
         """Each feature's concentration (`median`, `lower`, `upper`) and `coherence`, for each kind.
 
         `coherence` is the mean of 1 / (1 + concentration): near 1, one example fixes the feature for its category.
+
+        Parameters
+        ----------
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per feature, or per kind and feature.
         """
         table = self._concentrations(interval)
         return table.assign(coherence=(1 / (1 + self._profiles().concentration)).mean(axis=0).ravel())
 
     @result
-    def distribution(self, feature: Any, groups: Any = None, *, interval: float = 0.95) -> pd.DataFrame:
-        """Each category's distribution over one feature's levels, with intervals."""
+    def distribution(self, feature: Label, groups: Groups | None = None, *, interval: float = 0.95) -> pd.DataFrame:
+        """Each category's distribution over one feature's levels, with intervals.
+
+        Parameters
+        ----------
+        feature
+            The feature's name.
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per category and level: `count`, `raw`, `mean`, `sd`, `lower` and `upper`.
+        """
         table = labels.position_of(self._features(), feature, "feature")
         return self._level_summary(groups, interval, table)
 
     @result
-    def choose(self, candidates: Any, *, group: Any = None, exemplar: Any = None, kind: Any = None) -> pd.Series:
+    def choose(
+        self, candidates: Table, *, group: Label | None = None, exemplar: Table | None = None, kind: Label | None = None
+    ) -> pd.Series:
         """The probability that each candidate row is the one that belongs with a category.
 
         Give `group`, a fitted category, or `exemplar`, the rows of a new one (and its `kind`, if known). With
         neither, each row names its category in the group column, and competes with the others that name it.
         A feature that any candidate lacks is left out for all its rivals.
+
+        Parameters
+        ----------
+        candidates
+            One row per object.
+        group
+            A fitted category.
+        exemplar
+            Instead, the objects of a new category.
+        kind
+            That new category's kind, if it is known.
+
+        Returns
+        -------
+        Series
+            By candidate; rivals sum to 1.
         """
         frame, names = frames.as_rows(candidates), list(self._groups().names)
         by_row = group is None and exemplar is None and set(names) <= set(frame)
@@ -257,19 +340,37 @@ class Overhypothesis(GroupedCounts):
 
     @result
     def categories(self) -> pd.Series:
-        """Each object's discovered category, in the partition that best agrees with `same_category()`."""
+        """Each object's discovered category, in the partition that best agrees with `same_category()`.
+
+        Returns
+        -------
+        Series
+            By object; categories are numbered from 1.
+        """
         drawn, objects = self._discovered()
         return pd.Series(partitions.representative(drawn) + 1, objects, name="category")
 
     @result
     def same_category(self) -> pd.DataFrame:
-        """The probability that each pair of objects is in one discovered category."""
+        """The probability that each pair of objects is in one discovered category.
+
+        Returns
+        -------
+        DataFrame
+            Objects x objects.
+        """
         drawn, objects = self._discovered()
         return pd.DataFrame(partitions.together(drawn), objects, objects)
 
     @result
     def n_categories(self) -> pd.Series:
-        """The probability of each number of discovered categories."""
+        """The probability of each number of discovered categories.
+
+        Returns
+        -------
+        Series
+            By the number of categories.
+        """
         return partitions.count_probabilities(self._discovered()[0], "categories")
 
     def _plain_program(self) -> plain.PlainProgram:

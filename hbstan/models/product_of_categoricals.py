@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import DensityMixin
 
+from hbstan.aliases import Hyperparameter, PerLabel, PerRow, Seed, Table, Tables
 from hbstan.analysis.mixtures import pooling
 from hbstan.arrays import Array
 from hbstan.errors import check_whole
@@ -26,6 +27,13 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
     concentration, pseudocounts, levels, bins, method, n_chains, n_draws, random_state
         As for `NaiveBayes`.
 
+    Attributes
+    ----------
+    features_, n_features_in_
+        The features' names, and their number.
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -40,26 +48,64 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
     def __init__(
         self,
         *,
-        base: Any = None,
-        concentration: Any = None,
-        pseudocounts: Any = None,
+        base: Hyperparameter | None = None,
+        concentration: Hyperparameter | None = None,
+        pseudocounts: PerLabel | None = None,
         levels: dict[Any, Any] | None = None,
         bins: int | None = 10,
         method: str = "auto",
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.base = base
+        self.concentration = concentration
+        self.pseudocounts = pseudocounts
+        self.levels = levels
+        self.bins = bins
+        self.method = method
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     @fitting
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to a table, an array, a Dask DataFrame or an iterator of tables. `y` is ignored."""
+    def fit(self, X: Tables, y: object = None, sample_weight: PerRow | None = None) -> Self:
+        """Fit to a table, an array, a Dask DataFrame or an iterator of tables.
+
+        Parameters
+        ----------
+        X
+            Rows x features.
+        y
+            Ignored.
+        sample_weight
+            How many rows each stands for, or the name of that column of `X`.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         return self._fit(X, sample_weight, first=True)
 
     @fitting
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows and learn the smoothing again."""
+    def partial_fit(self, X: Tables, y: object = None, sample_weight: PerRow | None = None) -> Self:
+        """Add rows and learn the smoothing again.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        y
+            Ignored.
+        sample_weight
+            How many rows each stands for, or the name of that column of `X`.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         return self._fit(X, sample_weight, first=not self._is_fitted())
 
     def _fit(self, X: Any, sample_weight: Any, first: bool) -> Self:
@@ -75,28 +121,76 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
         return self
 
     @result
-    def score_samples(self, X: Any) -> Array:
-        """The log probability of each row."""
+    def score_samples(self, X: Table) -> Array:
+        """The log probability of each row.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+
+        Returns
+        -------
+        ndarray
+            One value per row.
+        """
         frame = self._rows(X)
         total = np.zeros(len(frame))
         for codes, table, unseen in zip(self._codes(frame, missing=-2), self.tables_, self.unseen_):
             total += np.log(np.append(table[0], [1, unseen]).clip(1e-300))[codes]
         return total
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean log probability of the rows."""
+    def score(self, X: Table, y: object = None) -> float:
+        """The mean log probability of the rows.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        y
+            Ignored.
+
+        Returns
+        -------
+        float
+            A natural logarithm.
+        """
         return float(self.score_samples(X).mean())
 
     @result
-    def sample(self, n: int = 1, *, random_state: Any = None) -> pd.DataFrame:
-        """Generate `n` rows."""
+    def sample(self, n: int = 1, *, random_state: Seed | None = None) -> pd.DataFrame:
+        """Generate `n` rows.
+
+        Parameters
+        ----------
+        n
+            How many to generate.
+        random_state
+            The seed.
+
+        Returns
+        -------
+        DataFrame
+            Rows x features. A binned feature's values are its bins.
+        """
         return self._rows_from(
             np.zeros(check_whole("n", n), dtype=np.intp), np.random.default_rng(seed_of(random_state))
         )
 
     @result
     def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
-        """For each feature and level: `count`, `raw` share, posterior `mean`, `sd`, `lower` and `upper`."""
+        """For each feature and level: `count`, `raw` share, posterior `mean`, `sd`, `lower` and `upper`.
+
+        Parameters
+        ----------
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per feature and level.
+        """
         cells = [(name, level) for name, levels in zip(self.features_, self._levels()) for level in levels]
         return (
             self._distributions()

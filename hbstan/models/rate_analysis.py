@@ -1,6 +1,7 @@
 """The comparisons and checks that `HierarchicalBeta` offers. They delegate to `hbstan.analysis`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hbstan import priors
+from hbstan.aliases import Groups, Label
 from hbstan.analysis import checks, comparisons, outliers
 from hbstan.analysis.rates import GroupRates
 from hbstan.arrays import Array
@@ -56,24 +58,71 @@ class RateAnalysis(CountModel):
         return other
 
     @result
-    def exceedance(self, threshold: float, groups: Any = None) -> pd.DataFrame:
+    def exceedance(self, threshold: float, groups: Groups | None = None) -> pd.DataFrame:
         """Each group's `probability` of a rate above `threshold`.
 
         With `expected=`, this and the other comparisons use risk-adjusted rates.
+
+        Parameters
+        ----------
+        threshold
+            A rate between 0 and 1.
+        groups
+            One label, several, or a table with the group columns; by default, all.
+
+        Returns
+        -------
+        DataFrame
+            A row per group.
         """
         return comparisons.exceedance(self._rates(groups), threshold)
 
     @result
-    def difference(self, groups: Any, baseline: Any, *, equivalence: float = 0, interval: float = 0.95) -> pd.DataFrame:
+    def difference(
+        self, groups: Groups, baseline: Label, *, equivalence: float = 0, interval: float = 0.95
+    ) -> pd.DataFrame:
         """The rate of one or more groups less that of `baseline`.
 
         `p_lower`, `p_equivalent` and `p_higher` place it below, within or above plus or minus `equivalence`.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns.
+        baseline
+            The group to compare with.
+        equivalence
+            The largest change that does not matter.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per group: `mean`, `median`, `lower`, `upper` and those three probabilities.
         """
         return self._contrast(groups, baseline, False, equivalence, interval)
 
     @result
-    def lift(self, groups: Any, baseline: Any, *, equivalence: float = 0, interval: float = 0.95) -> pd.DataFrame:
-        """As `difference`, relative to the baseline: 0.1 is a rate 10% higher."""
+    def lift(self, groups: Groups, baseline: Label, *, equivalence: float = 0, interval: float = 0.95) -> pd.DataFrame:
+        """As `difference`, relative to the baseline: 0.1 is a rate 10% higher.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns.
+        baseline
+            The group to compare with.
+        equivalence
+            The largest change that does not matter.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            As `difference`, without the `mean`, which need not be finite.
+        """
         return self._contrast(groups, baseline, True, equivalence, interval)
 
     def _contrast(
@@ -87,14 +136,44 @@ class RateAnalysis(CountModel):
 
     @result
     def ranks(
-        self, groups: Any = None, *, higher_is_better: bool, top: int = 1, interval: float = 0.95
+        self, groups: Groups | None = None, *, higher_is_better: bool, top: int = 1, interval: float = 0.95
     ) -> pd.DataFrame:
-        """Each group's expected `rank` (1 is best), its interval, and `p_top`, its chance of the first `top`."""
+        """Each group's expected `rank` (1 is best), its interval, and `p_top`, its chance of the first `top`.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        higher_is_better
+            Whether a high rate is good, as for sales, or bad, as for deaths.
+        top
+            How many places count as the top.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per group: `rank`, `lower`, `upper` and `p_top`.
+        """
         return comparisons.ranks(self._distinct_rates(groups), higher_is_better, top, interval, self.seed_)
 
     @result
-    def best(self, groups: Any = None, *, higher_is_better: bool) -> pd.DataFrame:
-        """Each group's `probability` of being the best, and the `expected_loss` of rate from choosing it."""
+    def best(self, groups: Groups | None = None, *, higher_is_better: bool) -> pd.DataFrame:
+        """Each group's `probability` of being the best, and the `expected_loss` of rate from choosing it.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        higher_is_better
+            Whether a high rate is good, as for sales, or bad, as for deaths.
+
+        Returns
+        -------
+        DataFrame
+            A row per group.
+        """
         return comparisons.best(self._distinct_rates(groups), higher_is_better, self.seed_)
 
     @result
@@ -103,6 +182,16 @@ class RateAnalysis(CountModel):
 
         Draws are reweighted; up to `max_refits` groups for which that fails are refitted, which needs CmdStan.
         Any beyond those, and any whose refit fails its checks, have `reliable` False.
+
+        Parameters
+        ----------
+        max_refits
+            The most groups to fit the model again without.
+
+        Returns
+        -------
+        DataFrame
+            A row per group.
         """
         return self._leave_one_out(max_refits, with_tails=False)
 
@@ -111,6 +200,18 @@ class RateAnalysis(CountModel):
         """Which groups the rest of the population would not have produced, at false-discovery rate `fdr`.
 
         Every group has a row, with its two-sided leave-one-out `p_value`, `q_value`, `outlier` and `direction`.
+
+        Parameters
+        ----------
+        fdr
+            The share of flagged groups that may be flagged falsely.
+        max_refits
+            The most groups to fit the model again without.
+
+        Returns
+        -------
+        DataFrame
+            A row per group.
         """
         return outliers.flag_outliers(self._leave_one_out(max_refits, with_tails=True), fdr)
 
@@ -125,8 +226,19 @@ class RateAnalysis(CountModel):
         )
 
     @result
-    def funnel_limits(self, trials: Any = None) -> pd.DataFrame:
-        """95% and 99.8% limits on a typical group's raw rate, `binomial` and `overdispersed`, by trials."""
+    def funnel_limits(self, trials: Sequence[float] | Array | None = None) -> pd.DataFrame:
+        """95% and 99.8% limits on a typical group's raw rate, `binomial` and `overdispersed`, by trials.
+
+        Parameters
+        ----------
+        trials
+            The numbers of trials; by default, 30 that span the groups'.
+
+        Returns
+        -------
+        DataFrame
+            A row per number of trials.
+        """
         rates = self._rates()
         sizes: Array = np.geomspace(rates.trials.clip(1).min(), rates.trials.max() * 1.1 + 1, 30).round()
         sizes = np.unique(sizes) if trials is None else frames.counts(pd.Series(trials, name="trials")).clip(1)
@@ -138,12 +250,24 @@ class RateAnalysis(CountModel):
 
     @result
     def check(self) -> pd.DataFrame:
-        """Posterior predictive checks. A `p_value` near 0 or 1 is a feature of the data that the model misses."""
+        """Posterior predictive checks. A `p_value` near 0 or 1 is a feature of the data that the model misses.
+
+        Returns
+        -------
+        DataFrame
+            A row per statistic: `observed`, its replicates' `lower` and `upper`, and `p_value`.
+        """
         return checks.check_rates(self._rates(), self.seed_)
 
     @result
     def compare_pooling(self) -> pd.DataFrame:
-        """No pooling (a uniform prior each), complete pooling and this model, by leave-one-group-out density."""
+        """No pooling (a uniform prior each), complete pooling and this model, by leave-one-group-out density.
+
+        Returns
+        -------
+        DataFrame
+            Best first: `elpd`, its `difference` from the best, and `difference_se`.
+        """
         pooled = self._refitted(base=self.base, concentration=math.inf)
         scores = {"partial pooling": self.loo()["elpd"], "complete pooling": pooled.loo()["elpd"]}
         return checks.compare_elpd(pd.DataFrame({**scores, "no pooling": -np.log1p(self.groups_.table["trials"])}))
@@ -153,6 +277,16 @@ class RateAnalysis(CountModel):
         """Refit under other priors, given as `{name: constructor options}`.
 
         Shows each one's medians and the `largest_shift` in any group's mean, in posterior standard deviations.
+
+        Parameters
+        ----------
+        alternatives
+            By default, groups expected alike, groups expected to differ, and a uniform base.
+
+        Returns
+        -------
+        DataFrame
+            A row per prior, after the one in force.
         """
         summary = self.summary()
         rows = {}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hbstan import priors
+from hbstan.aliases import Label, Labels, PerRow, Seed, Table
 from hbstan.arrays import Array, blocks
 from hbstan.errors import OptionError, check_choice
 from hbstan.inference import plain
@@ -16,6 +17,7 @@ from hbstan.inference.softmax_problem import INTERCEPT_SCALE
 from hbstan.models.base import Plots, described, fitting, result
 from hbstan.models.logit_classifier import PREDICTIVE_DRAWS, LogitClassifier, row_blocks, scale_option
 from hbstan.posterior.draws import Variable, means
+from hbstan.priors import PositivePrior
 from hbstan.reports import plots
 from hbstan.tables import frames, labels
 
@@ -44,6 +46,21 @@ class SoftmaxRegression(LogitClassifier):
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
+    Attributes
+    ----------
+    classes_
+        The classes, in the order of `predict_proba`'s columns.
+    class_prior_
+        Their proportions in training.
+    features_, n_features_in_
+        The features' names, and their number.
+    held_out_
+        The `scores`, `reliability` and `confusion` of held-out predictions.
+    coef_, intercept_
+        Posterior means, shaped as scikit-learn's are.
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -63,21 +80,39 @@ class SoftmaxRegression(LogitClassifier):
     def __init__(
         self,
         *,
-        scale: Any = None,
+        scale: PositivePrior | float | None = None,
         varying: dict[Any, Any] | None = None,
-        categorical: Any = None,
+        categorical: Labels | None = None,
         method: str = "auto",
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.scale = scale
+        self.varying = varying
+        self.categorical = categorical
+        self.method = method
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Table, y: PerRow, sample_weight: PerRow | None = None) -> Self:
         """Fit to a table or an array. Duplicate rows are merged.
 
-        `y` is labels, the name of a column of `X`, or a table with a column per class of counts or of soft labels.
+        Parameters
+        ----------
+        X
+            Rows x features.
+        y
+            Labels, the name of a column of `X`, or a table with a column per class of counts or of soft labels.
+        sample_weight
+            How many rows each stands for, or the name of that column of `X`.
+
+        Returns
+        -------
+        self
+            This model, fitted.
         """
         check_choice("method", self.method, ("auto", "nuts", "laplace", "map"))
         settings, scale = self._start(), scale_option(self.scale, DEFAULT_SCALE)
@@ -210,10 +245,22 @@ class SoftmaxRegression(LogitClassifier):
         return values[1:] - values[:1] if len(values) == 2 else values
 
     @result
-    def summary(self, *, baseline: Any = None, interval: float = 0.95) -> pd.DataFrame:
+    def summary(self, *, baseline: Label | None = None, interval: float = 0.95) -> pd.DataFrame:
         """Each term's coefficient for each class: `mean`, `sd`, `lower` and `upper`.
 
         With a `baseline` class they are log odds against it, and `odds_ratio` (a median) and its interval are added.
+
+        Parameters
+        ----------
+        baseline
+            The class to compare the others with.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per term and class.
         """
         coef, classes = self._user_scale(), self._classes()
         if baseline is not None:

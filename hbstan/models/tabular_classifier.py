@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hbstan.aliases import Hyperparameter, Labels, PerLabel, PerRow, Seed, Tables
 from hbstan.analysis.distributions import Distributions
 from hbstan.analysis.held_out import HeldOut
 from hbstan.arrays import Array, distinct, evenly
@@ -38,6 +39,19 @@ class TabularClassifier(Classifier, CategoricalEstimator):
     levels, bins, method, n_chains, n_draws, random_state
         As for `NaiveBayes`.
 
+    Attributes
+    ----------
+    classes_
+        The classes, in the order of `predict_proba`'s columns.
+    class_prior_
+        Their proportions in training.
+    features_, n_features_in_
+        The features' names, and their number.
+    held_out_
+        The `scores`, `reliability` and `confusion` of held-out predictions.
+    seed_
+        The seed that was used, with which an unseeded fit can be repeated.
+
     Examples
     --------
     >>> import hbstan as hb
@@ -56,27 +70,70 @@ class TabularClassifier(Classifier, CategoricalEstimator):
     def __init__(
         self,
         *,
-        base: Any = None,
-        concentration: Any = None,
-        pseudocounts: Any = None,
+        base: Hyperparameter | None = None,
+        concentration: Hyperparameter | None = None,
+        pseudocounts: PerLabel | None = None,
         estimate: str = "posterior",
         levels: dict[Any, Any] | None = None,
         bins: int | None = 10,
         method: str = "auto",
         n_chains: int = 4,
         n_draws: int = 4000,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
-        self._store(locals())
+        self.base = base
+        self.concentration = concentration
+        self.pseudocounts = pseudocounts
+        self.estimate = estimate
+        self.levels = levels
+        self.bins = bins
+        self.method = method
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.random_state = random_state
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """As `NaiveBayes.fit`."""
+    def fit(self, X: Tables, y: PerRow, sample_weight: PerRow | None = None) -> Self:
+        """Fit to a table, an array, a Dask DataFrame or an iterator of tables.
+
+        Parameters
+        ----------
+        X
+            Rows x features.
+        y
+            Each row's class, or the name of that column of `X`.
+        sample_weight
+            How many rows each stands for, or the name of that column of `X`.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         return self._fit(X, y, sample_weight, first=True)
 
     @fitting
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows and learn the prior again; as `NaiveBayes.partial_fit`."""
+    def partial_fit(
+        self, X: Tables, y: PerRow, classes: Labels | None = None, sample_weight: PerRow | None = None
+    ) -> Self:
+        """Add rows and learn the prior again; as `NaiveBayes.partial_fit`.
+
+        Parameters
+        ----------
+        X
+            Rows x features. Named columns are matched by name.
+        y
+            Each row's class, or the name of that column of `X`.
+        classes
+            Classes to give a column to, even if they have not come yet.
+        sample_weight
+            How many rows each stands for, or the name of that column of `X`.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         return self._fit(X, y, sample_weight, not self._is_fitted(), classes)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, first: bool, classes: Any = None) -> Self:
@@ -163,7 +220,13 @@ class TabularClassifier(Classifier, CategoricalEstimator):
 
     @result
     def summary(self) -> pd.DataFrame:
-        """For each combination seen, commonest first: its `count` and each class's probability."""
+        """For each combination seen, commonest first: its `count` and each class's probability.
+
+        Returns
+        -------
+        DataFrame
+            A row per combination.
+        """
         table = pd.DataFrame(
             self.table_[:-1],
             pd.MultiIndex.from_frame(self._decoded(as_values=False)),

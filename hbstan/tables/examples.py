@@ -15,5 +15,16 @@ def example_path(name: str) -> Path:
 
 
 def example(name: str) -> pd.DataFrame:
-    """An example table, such as `"surgical"`. `data/README.md` lists them with their sources."""
+    """An example table, such as `"surgical"`. `data/README.md` lists them with their sources.
+
+    Parameters
+    ----------
+    name
+        The file's name, without its extension.
+
+    Returns
+    -------
+    DataFrame
+        A new copy on every call.
+    """
     return pd.read_csv(example_path(name))
