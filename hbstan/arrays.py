@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hbstan.budgets import CACHE_CELLS
+
 Array = NDArray[Any]
 
-# Working arrays of this many numbers stay in the processor's cache.
-BLOCK_CELLS = 2**17
 
-
-def blocks(length: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
+def blocks(length: int, width: int, cells: int = CACHE_CELLS) -> Iterator[slice]:
     """Slices of `length` rows, so that rows x `width` stays near `cells`."""
     step = max(1, cells // max(width, 1))
     return (slice(start, min(start + step, length)) for start in range(0, length, step))

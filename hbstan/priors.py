@@ -1,7 +1,8 @@
 """Priors. A hyperparameter takes one of these to be learnt, or a number to be fixed."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
+from enum import IntEnum
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ class Prior:
     _unrestricted: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for name, value in asdict(self).items():
             check_between(f"{type(self).__name__}'s {name}", value, -math.inf if name in self._unrestricted else 0)
 
     def __repr__(self) -> str:
@@ -27,10 +28,28 @@ class Prior:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+class Code(IntEnum):
+    """How Stan is told which positive prior to use; see `stan/functions/priors.stanfunctions`."""
+
+    FIXED = 0
+    GAMMA = 1
+    LOG_NORMAL = 2
+    PARETO = 3
+    HALF_NORMAL = 4
+    HALF_STUDENT_T = 5
+    LOG_LOGISTIC = 6
+
+
+def stan_prior(prior: object) -> tuple[int, list[float]]:
+    """The code and the two parameters that `positive_prior` takes, for a prior or for a fixed value."""
+    code, parameters = prior.stan() if isinstance(prior, PositivePrior) else (Code.FIXED, [0.0, 0.0])
+    return int(code), parameters
+
+
 class PositivePrior(Prior):
     """A prior on a concentration or a scale."""
 
-    def stan(self) -> tuple[int, list[float]]:
+    def stan(self) -> tuple[Code, list[float]]:
         """The family's code in `positive_prior`, and its two parameters."""
         raise NotImplementedError
 
@@ -51,8 +70,8 @@ class Gamma(PositivePrior):
     shape: float
     rate: float
 
-    def stan(self) -> tuple[int, list[float]]:
-        return 1, [self.shape, self.rate]
+    def stan(self) -> tuple[Code, list[float]]:
+        return Code.GAMMA, [self.shape, self.rate]
 
     def log_density(self, log_x: Array) -> Array:
         return self.shape * (log_x + math.log(self.rate)) - self.rate * np.exp(log_x) - math.lgamma(self.shape)
@@ -68,7 +87,7 @@ class Exponential(PositivePrior):
 
     rate: float
 
-    def stan(self) -> tuple[int, list[float]]:
+    def stan(self) -> tuple[Code, list[float]]:
         return Gamma(1, self.rate).stan()
 
     def log_density(self, log_x: Array) -> Array:
@@ -87,8 +106,8 @@ class LogNormal(PositivePrior):
     sigma: float
     _unrestricted = ("mu",)
 
-    def stan(self) -> tuple[int, list[float]]:
-        return 2, [self.mu, self.sigma]
+    def stan(self) -> tuple[Code, list[float]]:
+        return Code.LOG_NORMAL, [self.mu, self.sigma]
 
     def log_density(self, log_x: Array) -> Array:
         return -0.5 * ((log_x - self.mu) / self.sigma) ** 2 - math.log(self.sigma * math.sqrt(2 * math.pi))
@@ -105,8 +124,8 @@ class Pareto(PositivePrior):
     minimum: float
     shape: float
 
-    def stan(self) -> tuple[int, list[float]]:
-        return 3, [self.minimum, self.shape]
+    def stan(self) -> tuple[Code, list[float]]:
+        return Code.PARETO, [self.minimum, self.shape]
 
     def log_density(self, log_x: Array) -> Array:
         excess = log_x - math.log(self.minimum)
@@ -123,8 +142,8 @@ class HalfNormal(PositivePrior):
 
     scale: float
 
-    def stan(self) -> tuple[int, list[float]]:
-        return 4, [self.scale, 0.0]
+    def stan(self) -> tuple[Code, list[float]]:
+        return Code.HALF_NORMAL, [self.scale, 0.0]
 
     def log_density(self, log_x: Array) -> Array:
         relative = log_x - math.log(self.scale)
@@ -147,8 +166,8 @@ class HalfStudentT(PositivePrior):
     df: float
     scale: float
 
-    def stan(self) -> tuple[int, list[float]]:
-        return 5, [self.df, self.scale]
+    def stan(self) -> tuple[Code, list[float]]:
+        return Code.HALF_STUDENT_T, [self.df, self.scale]
 
     def log_density(self, log_x: Array) -> Array:
         relative = log_x - math.log(self.scale)
@@ -166,8 +185,8 @@ class LogLogistic(PositivePrior):
     scale: float
     shape: float
 
-    def stan(self) -> tuple[int, list[float]]:
-        return 6, [self.scale, self.shape]
+    def stan(self) -> tuple[Code, list[float]]:
+        return Code.LOG_LOGISTIC, [self.scale, self.shape]
 
     def log_density(self, log_x: Array) -> Array:
         standard = self.shape * (log_x - math.log(self.scale))

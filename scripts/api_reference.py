@@ -49,7 +49,7 @@ def reference() -> str:
             ]
     for module, kind in ((hb.priors, inspect.isclass), (hb.plots, inspect.isfunction)):
         members = [each for each in inspect.getmembers(module, kind) if each[1].__module__ == module.__name__]
-        hidden = ("Prior", "PositivePrior", "safe_labels")
+        hidden = ("Code", "Prior", "PositivePrior", "safe_labels")
         parts += [
             f"## {module.__name__.rpartition('.')[2]}",
             *(_entry(*each) for each in members if each[0][0] != "_" and each[0] not in hidden),

@@ -13,7 +13,7 @@ data {
   int<lower=1> T; // tables
   int<lower=2 * T> L; // levels, over all tables
   array[L] int<lower=1, upper=T> table; // each level's table
-  array[T + 1] int<lower=1> table_start;
+  array[T + 1] int<lower=1, upper=L + 1> table_start;
   vector<lower=0>[L] level_total; // counts, summed over groups
 
   int<lower=0> J; // nodes
@@ -29,7 +29,7 @@ data {
   int<lower=1> M; // the map's non-zero entries, by compressed rows
   vector[M] map_value;
   array[M] int<lower=1, upper=P> map_column;
-  array[L + 1] int<lower=1> map_start;
+  array[L + 1] int<lower=1, upper=M + 1> map_start;
   int<lower=0, upper=1> funnel; // the logits narrow, and drift to the pooled ones, as the concentration grows
   vector<lower=0>[T] odds;
   array[P] int<lower=1, upper=T> z_table;
@@ -89,8 +89,8 @@ model {
     target += positive_prior(-0.5 * free, family, family_parameters[1], family_parameters[2]);
   } else {
     log_concentration = free;
-    if (family == 3) {
-      // a Pareto prior: minimum + exp(free)
+    if (family == pareto_code()) {
+      // its minimum + exp(free)
       log_concentration = log(family_parameters[1] + exp(free));
       target += sum(free - log_concentration);
     }

@@ -14,7 +14,7 @@ data {
   int<lower=1, upper=P> Q;
   int<lower=1> D; // tiers, innermost first
   array[D + 1] int<lower=1> groups; // at each tier; the last is 1, the root
-  array[D, groups[1] + 1] int<lower=1> child_start; // each parent's children are adjacent
+  array[D, groups[1] + 1] int<lower=1, upper=groups[1] + 1> child_start; // each parent's children are adjacent
   matrix[groups[1], choose(P + 2, 2)] products; // each group's triangle, row by row
   real<lower=0> N; // rows
   int<lower=0, upper=6> family; // the scales' prior
@@ -44,7 +44,7 @@ parameters {
 }
 transformed parameters {
   array[D] matrix[Q, Q] root = rep_array(rep_matrix(0, Q, Q), D); // Cholesky factors of the effects' covariances
-  real lprior = positive_prior([log_sigma]', 5, 3, 1);
+  real lprior = positive_prior([log_sigma]', half_student_t_code(), 3, 1);
   for (d in 1 : D) {
     vector[Q] log_scale = z_scale[d] / sqrt(groups[d]);
     lprior += positive_prior(log_scale, family, family_parameters[1], family_parameters[2]);

@@ -13,13 +13,13 @@ data {
   int<lower=1> V; // vocabulary
   array[O + 1] int<lower=1> cell_start;
   array[O + 1] int<lower=1> context_start;
-  array[cell_start[O + 1] - 1] int<lower=0> parent; // the cell with the shorter context
-  array[cell_start[O + 1] - 1] int<lower=1> context;
+  array[cell_start[O + 1] - 1] int<lower=0, upper=cell_start[O + 1] - 1> parent; // the cell with the shorter context
+  array[cell_start[O + 1] - 1] int<lower=1, upper=context_start[O + 1] - 1> context;
   array[cell_start[O + 1] - 1] int<lower=1> tokens; // through the cell; also the most tables that it can have
   int<lower=1> warmup;
   int<lower=1> kept;
   vector[4] prior; // the discount's Beta shapes, 0 if it is fixed; the concentration's parameters
-  int<lower=0, upper=6> family; // 0 if the concentration is fixed
+  int<lower=0, upper=6> family; // the concentration's prior
   vector<lower=0, upper=1>[O] first_discount;
   vector<lower=0>[O] first_concentration;
 }
@@ -42,7 +42,7 @@ generated quantities {
     array[contexts] int all_customers = zeros_int_array(contexts);
     array[contexts] int all_tables = zeros_int_array(contexts);
     array[O] real d = to_array_1d(first_discount);
-    array[O] real theta = to_array_1d(first_concentration * exp(family > 0 ? std_normal_rng() : 0));
+    array[O] real theta = to_array_1d(first_concentration * exp(family != fixed_code() ? std_normal_rng() : 0));
     array[O] int path;
     array[O] real fresh; // the weight of a new table
     for (sweep in 1 : warmup + kept) {

@@ -35,8 +35,8 @@ data {
   matrix[U * C, R] loose;
   vector[R] looseness;
   vector[U * C * C] effect_axes_value;
-  array[U * C * C] int<lower=1> effect_axes_column;
-  array[U * C + 1] int<lower=1> effect_axes_start;
+  array[U * C * C] int<lower=1, upper=U * C> effect_axes_column;
+  array[U * C + 1] int<lower=1, upper=U * C * C + 1> effect_axes_start;
 
   int<lower=0, upper=B + 1> S; // learnt scales: log(scale) is scale_centre + scale_map * z[1:S]
   vector[B + 1] scale_centre;

@@ -13,8 +13,8 @@ functions {
 data {
   int<lower=0> D; // outer tiers
   int<lower=0> N; // outer groups, tier by tier from the top
-  array[D + 1] int<lower=1> tier_start;
-  array[N] int<lower=1> parent; // 1 is the root; 1 + n is outer group n
+  array[D + 1] int<lower=1, upper=N + 1> tier_start;
+  array[N] int<lower=1, upper=N + 1> parent; // 1 is the root; 1 + n is outer group n
   vector[N] estimate; // what the data below an outer group roughly say of its logit ...
   vector<lower=0>[N] information; // ... and how precisely. These only shape the parameterisation
 
@@ -66,8 +66,8 @@ transformed parameters {
       lprior += positive_prior(-0.5 * free, family, family_parameters[1], family_parameters[2]);
     } else {
       log_concentration = free;
-      if (family == 3) {
-        // a Pareto prior: minimum + exp(free)
+      if (family == pareto_code()) {
+        // its minimum + exp(free)
         log_concentration = log(family_parameters[1] + exp(free));
       }
       lprior += positive_prior(log_concentration, family, family_parameters[1], family_parameters[2])

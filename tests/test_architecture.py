@@ -9,6 +9,7 @@ LAYERS = [
     "version",
     "errors",
     "paths",
+    "budgets",
     "arrays",
     "archive",
     "priors",

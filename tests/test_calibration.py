@@ -4,12 +4,14 @@ from calibrate import JOBS, calibrate, uniformity
 from hbstan.engine import build
 from hbstan.paths import bundled
 
+pytestmark = pytest.mark.slow
+REPLICATIONS = 200  # enough to catch a wrong Jacobian, as the last test shows
 QUICK = {"defaults": False, "n_draws": 400, "n_chains": 2}
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_ranks_are_uniform(name):
-    assert uniformity(calibrate(name, 60, **QUICK)).min() > 1e-4
+    assert uniformity(calibrate(name, REPLICATIONS, **QUICK)).min() > 1e-4
 
 
 def test_a_wrong_jacobian_is_caught(tmp_path, monkeypatch):
@@ -19,4 +21,4 @@ def test_a_wrong_jacobian_is_caught(tmp_path, monkeypatch):
     (tmp_path / "wrong.stan").write_text(source.replace(right, wrong))
     binary = build.executable(tmp_path / "wrong.stan")
     monkeypatch.setattr("hbstan.engine.run.executable", lambda _: binary)
-    assert uniformity(calibrate("counts", 200, **QUICK))["concentration"] < 1e-4
+    assert uniformity(calibrate("counts", REPLICATIONS, **QUICK))["concentration"] < 1e-4

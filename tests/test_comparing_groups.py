@@ -73,6 +73,7 @@ def test_covariate_and_offset_agree_with_quadrature():
     assert row["adjusted"] == pytest.approx(row["ratio"] * y.sum() / n.sum())
 
 
+@pytest.mark.slow
 def test_intervals_cover_at_every_tier():
     data = simulate.nested_rates(300, 6, seed=0, slope=0.4)
     model = hb.HierarchicalBeta(random_state=1).fit(data, group=["state", "county"], covariates="x", **COLUMNS)
@@ -164,6 +165,17 @@ def test_pooling_comparison_agrees_with_arviz():
     ours = models["partial pooling"].compare_pooling()
     assert ours.index.tolist() == theirs.index.tolist() == list(options)
     np.testing.assert_allclose(ours["elpd"], [loo(tree).elpd for tree in trees.values()], atol=0.3)
+
+
+def test_leave_one_out_is_arvizs(fitted):
+    from arviz_stats import loo
+
+    ours, theirs = (
+        fitted("rates").loo(max_refits=0),
+        loo(fitted("rates").to_arviz(log_likelihood=True), pointwise=True, reff=1),
+    )
+    np.testing.assert_allclose(ours["pareto_k"], theirs.pareto_k, atol=1e-6)
+    np.testing.assert_allclose(ours["elpd"], theirs.elpd_i, atol=1e-6)
 
 
 def test_checks_notice_a_wrong_model(fitted):

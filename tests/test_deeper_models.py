@@ -127,6 +127,7 @@ def test_sleepstudy_agrees_with_lme4():
     )
 
 
+@pytest.mark.slow
 def test_three_levels_and_a_sign_agree_with_a_plain_program():
     data = simulate.flux(14, 4, seed=0).groupby("station").head(5)
     data["log_flux"] += 0.8 * data["log_depth"]  # so that the limit matters

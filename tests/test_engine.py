@@ -104,6 +104,7 @@ def test_a_toolchain_that_was_moved_is_fetched_again(tmp_path, monkeypatch):
     assert [prefix.parent.name for prefix in installed] == ["old", "new"]
 
 
+@pytest.mark.slow
 def test_a_killed_build_and_two_at_once(tmp_path, fitted):
     installed = hb.paths.cache_folder() / f"cmdstan-{toolchain.INSTALLED_CMDSTAN}"
     if installed.exists():
@@ -175,6 +176,7 @@ def test_progress_shows_in_a_notebook(monkeypatch, capsys):
     assert "hbstan: sampling" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_many_fits_leak_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     process = psutil.Process()

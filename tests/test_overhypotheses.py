@@ -80,6 +80,7 @@ def test_two_kinds():
 
 @pytest.mark.parametrize("kinds", ["learn", 2])
 @pytest.mark.parametrize("split_merge_only", [False, True])
+@pytest.mark.slow
 def test_kinds_agree_with_enumeration(kinds, split_merge_only, monkeypatch):
     if split_merge_only:
         monkeypatch.setattr("hbstan.inference.kinds._SPLIT_MERGE_EVERY", 1)
@@ -113,6 +114,7 @@ def test_category_discovery_agrees_with_enumeration():
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_planted_kinds_from_any_seed(seed):
     counts, kind = simulate.bags(40, 40, seed=0, kinds=2, size=400)
     model = hb.DirichletMultinomial(kinds="learn", random_state=seed).fit(counts)

@@ -62,6 +62,7 @@ def test_mode_is_scikit_learns(classes, penalty):
     np.testing.assert_allclose(ours.predict_proba(X * 10 + 100), theirs.predict_proba(X), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_agrees_with_a_plain_program():
     X, y = grouped(180, 12, seed=0)
     ours = hb.SoftmaxRegression(random_state=1).fit(X, y).to_arviz()["posterior"]

@@ -2,15 +2,12 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, logsumexp
 
+from hbstan import budgets
 from hbstan.analysis.rates import GroupRates
 from hbstan.arrays import Array, evenly
-
-REPLICATES = 400
-MOST_GROUPS = 5000
-# Importance weights stand in for a refit while they keep this share of the draws in effect.
-TRUSTED_SHARE = 0.2
+from hbstan.posterior.importance import left_out
 
 
 def predictive_table(observed: dict[str, Array], replicated: dict[str, Array]) -> pd.DataFrame:
@@ -29,9 +26,9 @@ def check_rates(rates: GroupRates, seed: int) -> pd.DataFrame:
     rows = np.flatnonzero(rates.trials > 0)
     if not len(rows):
         return predictive_table({}, {})
-    rates = rates.taken(rows[evenly(len(rows), MOST_GROUPS)])
+    rates = rates.taken(rows[evenly(len(rows), budgets.CHECKED_GROUPS)])
     rng = np.random.default_rng(seed)
-    fresh = rates.unobserved().at(np.resize(evenly(rates.n_draws, REPLICATES), REPLICATES))
+    fresh = rates.unobserved().at(np.resize(evenly(rates.n_draws, budgets.REPLICATES), budgets.REPLICATES))
     replicates = rng.binomial(rates.trials.astype(np.int64), expit(fresh.logit_draws(rng)))
 
     def statistics(successes: Array) -> dict[str, Array]:
@@ -57,9 +54,8 @@ def compare_elpd(pointwise: pd.DataFrame) -> pd.DataFrame:
 
 def loo_totals(log_likelihood: Array) -> pd.DataFrame:
     """Leave-one-out by importance sampling, from (groups, draws)."""
-    weight = softmax(-log_likelihood, axis=1)
-    elpd = logsumexp(log_likelihood, axis=1, b=weight)
-    return loo_row(elpd, 1 / (weight**2).mean(axis=1) / weight.shape[1] ** 2 >= TRUSTED_SHARE)
+    weights = left_out(log_likelihood)
+    return loo_row(logsumexp(log_likelihood + weights.log_weight, axis=1), weights.reliable)
 
 
 def loo_row(elpd: Array, reliable: Array) -> pd.DataFrame:
@@ -69,7 +65,7 @@ def loo_row(elpd: Array, reliable: Array) -> pd.DataFrame:
 
 def check_residuals(products: Array, coef: Array, sigma: Array, seed: int) -> pd.DataFrame:
     """Whether one noise level suits all groups, from their [x y]' [x y] and (groups, draws, terms) of coefficients."""
-    rows, draws = evenly(len(products), MOST_GROUPS), evenly(len(sigma), REPLICATES)
+    rows, draws = evenly(len(products), budgets.CHECKED_GROUPS), evenly(len(sigma), budgets.REPLICATES)
     line = np.concatenate([coef[rows][:, draws], np.full((len(rows), len(draws), 1), -1)], axis=2)
     size = products[rows, :1, 0]
     squares = ((line @ products[rows]) * line).sum(axis=2).clip(0) / sigma[draws] ** 2

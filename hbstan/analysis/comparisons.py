@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, log_expit, logit
 
+from hbstan import budgets
 from hbstan.analysis import mixtures
 from hbstan.analysis.rates import GroupRates
 from hbstan.arrays import Array, blocks, evenly, quantiles
@@ -17,7 +18,7 @@ from hbstan.posterior.draws import tails
 def exceedance(rates: GroupRates, threshold: float) -> pd.DataFrame:
     threshold = check_between("threshold", threshold, 0, 1)
     units, position = rates.merged()
-    units = units.within(4e6)
+    units = units.thinned(budgets.EXCEEDANCE.count_for(len(units)))
     above = np.empty(len(units))
     for block in blocks(len(units), units.n_draws):
         a, b = mixtures.shapes(*units.components(block))
@@ -44,12 +45,12 @@ def contrast(draws: Array, relative: bool, equivalence: float, interval: float, 
 
 def ranks(rates: GroupRates, higher_is_better: Any, top: int, interval: float, seed: int) -> pd.DataFrame:
     top, probabilities = check_whole("top", top), tails(interval)
-    size = int(np.clip(1e8 / len(rates), 200, 4000))
+    size = budgets.RANKS.count_for(len(rates))
     drawn = np.empty((size, len(rates)), dtype=np.int32)
     for block, merit, _ in _merits(rates, higher_is_better, size, seed):
         np.put_along_axis(drawn[block], np.argsort(-merit, axis=1), np.arange(1, len(rates) + 1), axis=1)
     parts = []
-    for block in blocks(len(rates), size, 2**21):
+    for block in blocks(len(rates), size, budgets.PRODUCT_CELLS):
         ordered = np.sort(drawn[:, block].T.copy(), axis=1)
         lower, upper = (ordered[:, round(probability * (size - 1))] for probability in probabilities)
         parts.append(np.column_stack([ordered.mean(axis=1), lower, upper, (ordered <= top).mean(axis=1)]))
@@ -58,7 +59,7 @@ def ranks(rates: GroupRates, higher_is_better: Any, top: int, interval: float, s
 
 
 def best(rates: GroupRates, higher_is_better: Any, seed: int) -> pd.DataFrame:
-    size = int(np.clip(2e6 / len(rates), np.clip(1e8 / len(rates), 200, 4000), 400_000))
+    size = max(budgets.BEST.count_for(len(rates)), budgets.RANKS.count_for(len(rates)))
     wins, loss = np.zeros(len(rates)), np.zeros(len(rates))
     for _, merit, logits in _merits(rates, higher_is_better, size, seed):
         winner, values = merit.argmax(axis=1), expit(logits) * rates.adjustment

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import logsumexp, softmax
 
+from hbstan import budgets
 from hbstan.analysis import checks, mixtures
 from hbstan.arrays import Array, blocks, choose, distinct, evenly, log_gamma_draws
 from hbstan.inference.dirichlet import Hyperparameters
@@ -51,8 +52,7 @@ class Distributions:
         values = Hyperparameters(self.values.log_base[..., span], self.values.log_concentration[..., [table]])
         return replace(self, layout=Layout(self.layout.sizes[[table]]), counts=self.counts[:, span], values=values)
 
-    def thinned(self, most: float) -> "Distributions":
-        most = max(int(most), 50)
+    def thinned(self, most: int) -> "Distributions":
         draws = evenly(len(self.values), most)
         if self.assignment is not None and len(self.assignment) > 1:
             return replace(
@@ -66,14 +66,14 @@ class Distributions:
         )
 
     def _flat(self) -> Hyperparameters:
-        return Hyperparameters(*(each.reshape(self.weight.size, -1) for each in vars(self.values).values()))
+        return self.values.reshaped(self.weight.size)
 
     def _log_likelihood(self, counts: sparse.csr_array) -> Array:
         flat = self._flat()
         return GroupLikelihood(counts, self.layout)(flat.log_base, flat.log_concentration).T
 
     def _blocks(self) -> Iterator[tuple[slice, "Distributions"]]:
-        return ((block, self.taken(block)) for block in blocks(len(self), self.weight.size, 2**22))
+        return ((block, self.taken(block)) for block in blocks(len(self), self.weight.size, budgets.DRAW_CELLS))
 
     def membership(self) -> Array:
         """(groups, draws x slots): the probability of each set of hyperparameters."""
@@ -101,7 +101,7 @@ class Distributions:
     def estimates(self, estimate: str) -> Array:
         """(groups, levels): "posterior" means, "map" modes or "ml" shares. An empty group gets the pooled shares."""
         if estimate == "posterior":
-            return self.thinned(1e7 / len(self)).means()
+            return self.thinned(budgets.SHARE_MEANS.count_for(len(self))).means()
         counts, table = self.counts.toarray(), self.layout.table
         fallback = counts.sum(axis=0) + 1e-100
         if estimate == "map":
@@ -166,7 +166,7 @@ class Distributions:
         count, total = counts.ravel(), self.layout.sum(counts)[:, self.layout.table].ravel()
         row, level = np.divmod(np.arange(count.size), self.layout.levels)
         first, position = distinct(level, count, total, self.assignment[0, row] if len(self.assignment) == 1 else row)
-        fewer = self.thinned(3e7 / len(first))
+        fewer = self.thinned(budgets.SHARE_INTERVALS.count_for(len(first)))
 
         def components(block: slice) -> tuple[Array, Array]:
             cells = first[block]
@@ -190,7 +190,7 @@ class Distributions:
     def check(self, seed: int) -> pd.DataFrame:
         """Compare the groups with new ones of the same sizes and kinds."""
         rng, layout = np.random.default_rng(seed), self.layout
-        part = self.taken(evenly(len(self), max(20, 20_000 // layout.levels)))
+        part = self.taken(evenly(len(self), budgets.CHECKED_BAGS.count_for(layout.levels)))
         counts = part.counts.toarray()
         totals = layout.sum(counts).astype(np.int64)
         assert part.assignment is not None
@@ -205,7 +205,7 @@ class Distributions:
             }
 
         replicates = []
-        for draw in np.resize(evenly(len(self.values), checks.REPLICATES), checks.REPLICATES):
+        for draw in np.resize(evenly(len(self.values), budgets.REPLICATES), budgets.REPLICATES):
             values = self.values.taken((draw, part.assignment[draw % len(part.assignment)]))
             shapes = values.base * values.concentration.clip(max=1e14)[:, layout.table]
             shares = np.exp(layout.log_normalised(log_gamma_draws(shapes, rng)))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from hbstan import budgets
 from hbstan.arrays import Array, blocks, evenly
 from hbstan.posterior.draws import tails
 
@@ -14,7 +15,6 @@ Components = Callable[[slice], tuple[Array, Array]]
 
 _LARGEST_SHAPE = 1e14
 _NEARLY_NORMAL = 40
-_CELL_BUDGET = 500_000
 
 
 def updated(base: Array, concentration: Array, count: Array, total: Array) -> tuple[Array, Array]:
@@ -39,7 +39,7 @@ def summarise(components: Components, units: int, draws: int, interval: float) -
     result = np.empty((units, 4))
     # Similar draws are merged into cells, each a Beta with their mean and variance. Many units pin the
     # hyperparameters down, so fewer cells serve.
-    side = int(np.sqrt(np.clip(_CELL_BUDGET / max(units, 1), 4, 144)))
+    side = int(np.sqrt(budgets.MIXTURE_CELLS.count_for(units)))
     for block in blocks(units, draws):
         mean, size = np.broadcast_arrays(*components(block))
         variance = mean * (1 - mean) / (size + 1)

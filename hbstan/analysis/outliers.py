@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hbstan.analysis import checks, mixtures
+from hbstan import budgets
+from hbstan.analysis import mixtures
 from hbstan.analysis.rates import GroupRates, count_columns
 from hbstan.arrays import Array, blocks
 from hbstan.errors import check_between
+from hbstan.posterior.importance import left_out
 
 # Steps in standard deviations, fine in the middle and reaching far into exponential tails.
 _GRID = 2 * np.sinh(np.linspace(-3.5, 3.5, 41))
@@ -43,49 +45,49 @@ def _merged_prior(rates: GroupRates, rows: slice, weight: Array, bands: int) -> 
     return share, *mixtures.matched(centre, np.add.reduceat(weight * variance, starts, axis=1) / share)
 
 
-def _predict(rates: GroupRates, leave_out: bool, with_tails: bool) -> Array:
-    """Per group: log predictive density, share of draws in effect, predicted rate and two-sided tail."""
-    result = np.ones((len(rates), 4))
-    bands = int(np.clip(30_000 / len(rates), 1, 200))
+def _predict(rates: GroupRates, leave_out: bool, with_tails: bool, smooth_all: bool = False) -> pd.DataFrame:
+    """Per group: its `predicted` rate, log density `elpd`, two-sided `p_value`, and how the reweighting went."""
+    bands, parts = budgets.PRIOR_BANDS.count_for(len(rates)), []
     for block in blocks(len(rates), max(rates.n_draws, bands * len(_GRID))):
         log_likelihood = rates.log_likelihood(block)
-        log_weight = special.log_softmax(-log_likelihood * leave_out, axis=1)
-        weight = np.exp(log_weight)
-        result[block, 0] = special.logsumexp(log_likelihood + log_weight, axis=1)
-        result[block, 1] = 1 / (weight**2).sum(axis=1) / rates.n_draws
-        result[block, 2] = (weight * rates.prior_mean(block)).sum(axis=1)
+        weights = left_out(log_likelihood * leave_out, smooth_all)
+        weight, elpd = np.exp(weights.log_weight), special.logsumexp(log_likelihood + weights.log_weight, axis=1)
+        predicted, p_value = (weight * rates.prior_mean(block)).sum(axis=1), np.ones(len(elpd))
         if with_tails:
             share, a, b = _merged_prior(rates, block, weight, bands)
             successes, trials = rates.successes[block, None], rates.trials[block, None]
-            low = successes < trials * result[block, 2:3]
+            low = successes < trials * predicted[:, None]
             count, a, b = (np.where(low, trials - successes, successes), np.where(low, b, a), np.where(low, a, b))
             tail = (share * upper_tail(count, trials, a, b)).sum(axis=1)
-            other_tail = 1 - tail + np.exp(result[block, 0])
-            result[block, 3] = np.minimum(2 * np.minimum(tail, other_tail), 1)
-    return result
+            p_value = np.minimum(2 * np.minimum(tail, 1 - tail + np.exp(elpd)), 1)
+        parts.append(np.column_stack([predicted, elpd, p_value, weights.pareto_k, weights.share, weights.reliable]))
+    columns = ["predicted", "elpd", "p_value", "pareto_k", "share", "reliable"]
+    return pd.DataFrame(np.vstack(parts), columns=columns).astype({"reliable": bool})
 
 
 def leave_one_out(
-    rates: GroupRates, refit: Callable[[int], tuple[GroupRates, bool]], max_refits: int, plug_in: bool, with_tails: bool
+    rates: GroupRates,
+    refit: Callable[[int], tuple[GroupRates, bool]],
+    max_refits: int,
+    plug_in: bool,
+    columns: list[str],
 ) -> pd.DataFrame:
     """Reweight the draws to leave out each group, and refit without those that sway the population most.
 
     `refit(row)` gives that one group under hyperparameters learnt from the others, and whether that fit passed
-    its checks. A `plug_in` estimate cannot be reweighted, so its most surprising groups are refitted.
+    its checks. A `plug_in` estimate cannot be reweighted, so its most surprising groups are refitted. `p_value`
+    and `pareto_k` take time, and are worked out only if they are among the `columns`.
     """
     units, position = rates.merged()
-    units = units.within(2e7)
-    result = _predict(units, True, with_tails)
-    reliable = result[:, 1] >= checks.TRUSTED_SHARE
-    doubtful = np.argsort(result[:, 0]) if plug_in else np.argsort(result[:, 1])[: (~reliable).sum()]
-    for unit in doubtful[:max_refits]:
-        refitted, reliable[unit] = refit(int(np.argmax(position == unit)))
-        result[unit] = _predict(refitted, False, with_tails)[0]
+    units = units.thinned(budgets.LEAVE_ONE_OUT.count_for(len(units)))
+    result = _predict(units, True, "p_value" in columns, "pareto_k" in columns)
+    doubtful = result["elpd"] if plug_in else result.loc[~result["reliable"], "share"]
+    for unit in doubtful.nsmallest(max_refits).index:
+        refitted, result.loc[unit, "reliable"] = refit(int(np.argmax(position == unit)))
+        exact = ["predicted", "elpd", "p_value"]
+        result.loc[unit, exact] = _predict(refitted, False, "p_value" in columns).loc[0, exact].to_numpy(dtype=float)
     table = count_columns(rates.successes, rates.trials, rates.labels)
-    table["predicted"], table["elpd"] = result[position, 2], result[position, 0]
-    if with_tails:
-        table["p_value"] = result[position, 3]
-    return table.assign(reliable=reliable[position])
+    return table.assign(**{name: result[name].to_numpy()[position] for name in columns})
 
 
 def flag_outliers(table: pd.DataFrame, fdr: float) -> pd.DataFrame:
@@ -96,7 +98,7 @@ def flag_outliers(table: pd.DataFrame, fdr: float) -> pd.DataFrame:
     q_value[tested] = false_discovery_control(table["p_value"][tested].clip(0, 1))
     outlier = q_value <= check_between("fdr", fdr, 0, 1)
     direction = np.where(outlier, np.where(table["raw"] > table["predicted"], "high", "low"), "")
-    return table.drop(columns="elpd").assign(q_value=q_value, outlier=outlier, direction=direction)
+    return table.assign(q_value=q_value, outlier=outlier, direction=direction)
 
 
 def funnel_limits(typical: GroupRates, trials: Array) -> pd.DataFrame:

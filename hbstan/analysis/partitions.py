@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hbstan import budgets
 from hbstan.arrays import Array, blocks, distinct, evenly
 from hbstan.errors import DataError
 
@@ -16,7 +17,7 @@ def together(assignment: Array) -> Array:
     if items > MOST_PAIRED:
         raise DataError(f"A matrix of {items:,} by {items:,} is past the limit of {MOST_PAIRED:,}. Name fewer groups.")
     slots, shared = int(assignment.max()) + 1, np.zeros((items, items), dtype=np.float32)
-    for block in blocks(draws, items * slots, 2**23):
+    for block in blocks(draws, items * slots, budgets.DESIGN_CELLS):
         indicator = np.eye(slots, dtype=np.float32)[assignment[block].T].reshape(items, -1)
         shared += indicator @ indicator.T
     return shared.astype(float) / draws
@@ -24,8 +25,8 @@ def together(assignment: Array) -> Array:
 
 def representative(assignment: Array) -> Array:
     """A partition that disagrees little with the sampled ones about which pairs go together."""
-    candidates = assignment[evenly(len(assignment), 400)]
-    sample = candidates[:, evenly(assignment.shape[1], 1000)]
+    candidates = assignment[evenly(len(assignment), budgets.CANDIDATE_PARTITIONS)]
+    sample = candidates[:, evenly(assignment.shape[1], budgets.ITEMS_TO_JUDGE_PARTITIONS)]
     cost = 0.5 - together(sample)
     losses = []
     for labels in sample:

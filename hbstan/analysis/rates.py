@@ -42,7 +42,7 @@ class GroupRates:
         return np.exp(self.log_concentration)
 
     def taken(self, rows: Any) -> "GroupRates":
-        return replace(self, **{name: vars(self)[name][rows] for name in _PER_GROUP})
+        return replace(self, **{name: getattr(self, name)[rows] for name in _PER_GROUP})
 
     def at(self, draws: Array) -> "GroupRates":
         return replace(
@@ -55,10 +55,6 @@ class GroupRates:
             thinned(each, order, most, not self.coef.size) for each in (self.logits, self.coef, self.log_concentration)
         )
         return replace(self, logits=logits, coef=coef, log_concentration=kept)
-
-    def within(self, cells: float, groups: int | None = None) -> "GroupRates":
-        """With few enough draws that groups x draws is near `cells`. Many groups need few: they pin the rest."""
-        return self.thinned(max(int(cells / max(groups or len(self), 1)), 32))
 
     def merged(self) -> tuple["GroupRates", Array]:
         """One of each set of groups that share a posterior, and each group's position among those."""

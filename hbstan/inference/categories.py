@@ -84,7 +84,8 @@ class _Chains:
             "watched": watched,
             "lp": self.log_likelihood,
             "assignment": self.assignment.astype(np.int16),
-            **vars(self.values),
+            "log_base": self.values.log_base,
+            "log_concentration": self.values.log_concentration,
         }
 
     def _move(self, row: int, change: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from hbstan import budgets
 from hbstan.archive import saved
 from hbstan.arrays import Array
 from hbstan.errors import DataError
@@ -19,7 +20,6 @@ from hbstan.posterior.diagnostics import Diagnostics
 from hbstan.posterior.draws import Run, thinned, unsampled
 
 # "auto" takes the mode when a gradient would need more nodes and levels than this.
-MOST_TERMS_FOR_NUTS = 12_000
 MOST_BASE_DRAWS = 200_000_000
 _POINT_NOTE = "The base and the concentration are point estimates, so intervals leave out their uncertainty."
 
@@ -47,6 +47,9 @@ class Hyperparameters:
     def taken(self, draws: Any) -> "Hyperparameters":
         return Hyperparameters(self.log_base[draws], self.log_concentration[draws])
 
+    def reshaped(self, *leading: int) -> "Hyperparameters":
+        return Hyperparameters(self.log_base.reshape(*leading, -1), self.log_concentration.reshape(*leading, -1))
+
     def thinned(self, most: int) -> "Hyperparameters":
         order = np.argsort(self.log_concentration.reshape(len(self), -1)[:, 0])
         return Hyperparameters(
@@ -72,7 +75,7 @@ def fit_hyperparameters(
     if method == "empirical_bayes":
         return _maximise_likelihood(statistics, prior)
     mode = find_mode(statistics, prior)
-    if method == "auto" and len(statistics.nodes.owner) + 8 * layout.levels > MOST_TERMS_FOR_NUTS:
+    if method == "auto" and len(statistics.nodes.owner) + 8 * layout.levels > budgets.DIRICHLET_NUTS_TERMS:
         at_mode = Hyperparameters(mode.log_base[None], prior.log_concentration(mode.free, mode.log_base)[None])
         return at_mode, unsampled("mode", _POINT_NOTE, 'The table is large; method="nuts" samples them instead.')
     return _sample(statistics, prior, mode, settings, names)

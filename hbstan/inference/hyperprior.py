@@ -111,7 +111,7 @@ class Hyperprior:
         layout = Layout(self.layout.sizes[tables])
         levels = np.arange(layout.levels) + (self.layout.starts[tables] - layout.starts)[layout.table]
         chosen = {"fixed_base": levels, "dirichlet": levels, "fixed_concentration": tables}
-        arrays = {name: vars(self)[name][rows] for name, rows in chosen.items() if vars(self)[name] is not None}
+        arrays = {name: getattr(self, name)[rows] for name, rows in chosen.items() if getattr(self, name) is not None}
         return replace(self, layout=layout, **arrays)
 
     def repeated(self, times: int) -> "Hyperprior":
@@ -169,7 +169,7 @@ class Hyperprior:
         return self.log_concentration(-2 * drawn, log_base) if self.on_spread else drawn
 
     def stan_data(self) -> dict[str, Any]:
-        family, parameters = self.concentration.stan() if self.concentration else (0, [0.0, 0.0])
+        family, parameters = priors.stan_prior(self.concentration)
         logit_t, joint = self.logit_t, self.conjugate
         return {
             "base_dirichlet": np.zeros(self.layout.levels) if self.dirichlet is None else self.dirichlet,

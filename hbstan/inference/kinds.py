@@ -44,7 +44,7 @@ def fit_known_kinds(
     columns = counts.indices + np.repeat(kind, np.diff(counts.indptr)) * levels
     apart = sparse.csr_array((counts.data, columns, counts.indptr), (len(kind), kinds * levels))
     drawn, run = fit_hyperparameters(apart, prior.repeated(kinds), method, settings, names)
-    values = Hyperparameters(*(each.reshape(len(drawn), kinds, -1) for each in vars(drawn).values()))
+    values = drawn.reshaped(len(drawn), kinds)
     return Kinds(values, np.tile(np.bincount(kind) / len(kind), (len(drawn), 1)), kind[None]), run
 
 
@@ -86,7 +86,8 @@ class _Chains:
         self.rows = np.arange(settings.chains)[:, None]
         self.assignment = np.zeros((settings.chains, self.groups), dtype=np.intp)
         start = self.mover.proposal(np.arange(self.groups), self.assignment[0]).centre()
-        self.values = Hyperparameters(*(np.tile(each, (settings.chains, 1, 1)) for each in vars(start).values()))
+        per_chain = (settings.chains, 1, 1)
+        self.values = Hyperparameters(np.tile(start.log_base, per_chain), np.tile(start.log_concentration, per_chain))
         self.log_likelihood: Array = np.zeros(settings.chains)
 
     def sweep(self, count: int) -> None:
@@ -119,7 +120,8 @@ class _Chains:
             "lp": self.log_likelihood,
             "sizes": sizes,
             "assignment": self.assignment.astype(np.int16),
-            **vars(self.values),
+            "log_base": self.values.log_base,
+            "log_concentration": self.values.log_concentration,
         }
 
     def _sizes(self) -> Array:
@@ -136,7 +138,8 @@ class _Chains:
         slots = self.partition.limit or sizes.shape[1] + spare
         drawn = (each.reshape(len(sizes), slots, -1) for each in self.prior.draws(len(sizes) * slots, self.rng))
         values, occupied = Hyperparameters(*drawn), np.nonzero(sizes)
-        values.log_base[occupied], values.log_concentration[occupied] = vars(self.values.taken(occupied)).values()
+        values.log_base[occupied] = self.values.log_base[occupied]
+        values.log_concentration[occupied] = self.values.log_concentration[occupied]
         self.values = values
 
     def _close_slots(self) -> None:
@@ -156,7 +159,8 @@ class _Chains:
             piece = np.log(-np.expm1(-used.clip(1e-300))) + used - np.cumsum(used, axis=1)
             stick = log_gamma_draws(np.full((len(sizes), 1), concentration), rng)
             log_weight = np.where(sizes > 0, log_gamma_draws(sizes + 0.0, rng), stick + piece)
-        fit = self.likelihood(*(each.reshape(sizes.size, -1) for each in vars(self.values).values()))
+        slots = self.values.reshaped(sizes.size)
+        fit = self.likelihood(slots.log_base, slots.log_concentration)
         self.assignment = choose(fit.reshape(*sizes.shape, -1).transpose(0, 2, 1) + log_weight[:, None], rng)
 
     def _anchors(self, assignment: Array, count: int) -> Array:

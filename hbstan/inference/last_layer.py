@@ -65,7 +65,7 @@ def likelihood_gradient(task: Task, first: Array, second: Array) -> Array:
 
 def _descend(task: Task, network: Network, scale: float, steps: int, rng: np.random.Generator) -> Network:
     """Adam on batches of rows, with a step that falls to zero. It needs far fewer passes than L-BFGS does."""
-    task = replace(task, **{name: vars(task)[name].astype(np.float32, "C") for name in ("x", "counts", "total")})
+    task = replace(task, **{name: getattr(task, name).astype(np.float32, "C") for name in ("x", "counts", "total")})
     layers = network.input[0], network.output[0]
     weights = np.concatenate(layers, axis=None, dtype=np.float32)
     first, second = (part.reshape(layer.shape) for part, layer in zip(np.split(weights, [layers[0].size]), layers))

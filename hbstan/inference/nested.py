@@ -11,7 +11,7 @@ from hbstan.archive import saved
 from hbstan.arrays import Array, blocks
 from hbstan.posterior import sampling
 from hbstan.posterior.draws import Run
-from hbstan.priors import PositivePrior
+from hbstan.priors import PositivePrior, stan_prior
 
 COEF_SCALE = 10.0
 
@@ -43,7 +43,7 @@ class NestedDraws:
 def stan_data(hierarchy: Hierarchy, prior: PositivePrior, sign: tuple[int, float] | None) -> dict[str, Any]:
     groups, tiers = len(hierarchy.products), range(len(hierarchy.parents))[::-1]
     starts = [hierarchy.child_starts(tier) + 1 for tier in tiers]
-    family, parameters = prior.stan()
+    family, parameters = stan_prior(prior)
     return {
         "P": hierarchy.products.shape[1] - 1,
         "Q": hierarchy.varying,

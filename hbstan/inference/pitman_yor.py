@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from hbstan import budgets
 from hbstan.archive import saved
 from hbstan.arrays import Array
 from hbstan.engine.run import run
 from hbstan.posterior.diagnostics import FOR_PREDICTIONS, diagnose, jittered
 from hbstan.posterior.draws import Run
 from hbstan.posterior.sampling import Settings
-from hbstan.priors import Beta, PositivePrior
-
-_TOKEN_SWEEPS = 100_000_000
-_FEWEST_SWEEPS = 2400
+from hbstan.priors import Beta, PositivePrior, stan_prior
 
 
 @saved
@@ -80,7 +78,7 @@ def fit_restaurants(
     """`grams` is (tokens, order) of codes; a context may also hold the start marker, `vocabulary`."""
     tree, data = _count(grams, vocabulary + 1)
     orders, learnt = grams.shape[1], (isinstance(discount, Beta), isinstance(concentration, PositivePrior))
-    family, parameters = concentration.stan() if isinstance(concentration, PositivePrior) else (0, [0.0, 0.0])
+    family, parameters = stan_prior(concentration)
     data |= {
         "O": orders,
         "V": vocabulary,
@@ -89,9 +87,10 @@ def fit_restaurants(
         "first_discount": np.full(orders, 0.7) if isinstance(discount, Beta) else discount,
         "first_concentration": np.ones(orders) if isinstance(concentration, PositivePrior) else concentration,
     }
-    kept = -(-min(settings.total, max(_TOKEN_SWEEPS // len(grams), _FEWEST_SWEEPS)) // settings.chains)
+    kept = -(-min(settings.total, budgets.PITMAN_YOR_SWEEPS.count_for(len(grams))) // settings.chains)
     # Only a small corpus can afford a much longer last attempt.
-    lengths = [kept, 3 * kept, 15 * kept][: 2 + (15 * kept * settings.chains * len(grams) <= 3 * _TOKEN_SWEEPS)]
+    can_afford_more = 15 * kept * settings.chains * len(grams) <= 3 * budgets.PITMAN_YOR_SWEEPS.work
+    lengths = [kept, 3 * kept, 15 * kept] if can_afford_more else [kept, 3 * kept]
     for attempt, sweeps in enumerate(lengths):
         seed = int(settings.rng(attempt).integers(2**31))
         method = "method=sample num_warmup=0 num_samples=1 adapt engaged=0 algorithm=fixed_param"

@@ -5,7 +5,7 @@ over all the counts that share a shape `a`, that is an integral against a measur
 the measure replaces any number of counts of any size by a few dozen nodes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from scipy.special import gammaln
@@ -65,7 +65,7 @@ class Nodes:
 
     @staticmethod
     def joined(parts: list["Nodes"]) -> "Nodes":
-        return Nodes(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+        return Nodes(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(Nodes)))
 
 
 @dataclass(frozen=True)

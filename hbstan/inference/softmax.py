@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hbstan import budgets
 from hbstan.archive import saved
 from hbstan.arrays import Array, blocks, evenly
 from hbstan.errors import DataError
@@ -19,11 +20,6 @@ from hbstan.priors import PositivePrior
 
 MOST_DENSE_COEFFICIENTS = 15_000
 MOST_CROSS_TERMS = 200_000_000
-_MOST_STORED = 10_000_000
-_SINGLE_PRECISION_FROM = 5_000_000
-# "auto" samples while a gradient takes about this many multiply-adds, which is a few minutes in all.
-_NUTS_BUDGET = 16_000_000
-_MOST_WATCHED = 600
 # Separable classes under a wide prior make a cliff in the density, at which even small steps can diverge.
 _BESIDE_A_WALL = sampling.Attempt(1000, 0.9997, depth=12)
 Names = tuple[Sequence[str], Sequence[str], Sequence[Any]]
@@ -44,7 +40,7 @@ class SoftmaxDraws:
 
 def working_type(rows: int, columns: int) -> Any:
     """Large designs are held in single precision, which halves the time of every product."""
-    return np.float32 if rows * columns > _SINGLE_PRECISION_FROM else float
+    return np.float32 if rows * columns > budgets.SINGLE_PRECISION_DESIGN else float
 
 
 class _Reduction:
@@ -52,7 +48,7 @@ class _Reduction:
 
     def __init__(self, design: Array, weight: Array) -> None:
         self.centre = (weight / weight.sum()).astype(design.dtype) @ design
-        rows = list(blocks(len(design), design.shape[1], 2**21))
+        rows = list(blocks(len(design), design.shape[1], budgets.PRODUCT_CELLS))
         if design.shape[1] > len(design):
             _, singular, axes = np.linalg.svd((design - self.centre).astype(float), full_matrices=False)
             values, axes = singular**2, axes.T
@@ -102,7 +98,7 @@ def fit_softmax(
     def labelled(coef: Array, log_scale: Array = peak.log_scale) -> SoftmaxDraws:
         scales = np.exp(np.broadcast_to(log_scale, (len(coef), len(peak.log_scale))))
         dense = reduction.restored(coef[:, : problem.dense], scales[:, 0], settings.rng(9))
-        kind = np.float32 if len(coef) * stored > _MOST_STORED / 4 else float
+        kind = np.float32 if len(coef) * stored > budgets.STORED_COEFFICIENTS / 4 else float
         dense, effects = (
             np.tensordot(each, basis, 1).astype(kind, copy=False) for each in (dense, coef[:, problem.dense :])
         )
@@ -111,11 +107,16 @@ def fit_softmax(
     if method == "map":
         coef, run = at_mode(peak, settings)
         return labelled(peak.coef[None]), labelled(coef), run
-    affordable = _gradient_cost(problem) <= _NUTS_BUDGET and stored * settings.total <= 5 * _MOST_STORED
+    affordable = (
+        _gradient_cost(problem) <= budgets.SOFTMAX_NUTS_MULTIPLY_ADDS
+        and stored * settings.total <= 5 * budgets.STORED_COEFFICIENTS
+    )
     if method == "nuts" or (method == "auto" and affordable):
         draws, run = _sample(peak, scale, labelled, settings, names)
     else:
-        coef, run = laplace(peak, min(settings.total, max(_MOST_STORED // stored, 256)), settings)
+        coef, run = laplace(
+            peak, min(settings.total, max(budgets.STORED_COEFFICIENTS // stored, budgets.PREDICTIVE_DRAWS)), settings
+        )
         draws = labelled(coef)
     return draws, draws, run
 
@@ -129,7 +130,7 @@ def _sample(
 ) -> tuple[SoftmaxDraws, Run]:
     whitening, learnt = Whitening(peak, scale), np.flatnonzero(peak.log_scale_sd)
     every = [f"coef[{row}, {label}]" for row in names[0] for label in names[2]]
-    watched = evenly(len(every), _MOST_WATCHED)
+    watched = evenly(len(every), budgets.MONITORED_COEFFICIENTS)
 
     def monitor(output: sampling.Output) -> tuple[Sequence[str], Array]:
         drawn = labelled(whitening.coef(output), output["log_scale"])

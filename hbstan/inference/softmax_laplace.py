@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
+from hbstan import budgets
 from hbstan.arrays import Array
 from hbstan.inference.softmax_mode import Peak
 from hbstan.posterior.diagnostics import Diagnostics
@@ -23,7 +24,7 @@ def at_mode(peak: Peak, settings: Settings) -> tuple[Array, Run]:
 
 def laplace(peak: Peak, size: int, settings: Settings) -> tuple[Array, Run]:
     half, log_density = peak.curvature.noise(max(size // (2 * settings.chains), 1) * settings.chains, settings.rng())
-    pairs = int(np.clip(3e8 / (peak.problem.x.size * peak.coef.shape[1] + 20_000), 8, 200))
+    pairs = budgets.LAPLACE_CHECK_PAIRS.count_for(peak.problem.x.size * peak.coef.shape[1] + 20_000)
     trial = np.concatenate([half[:pairs], -half[:pairs]])
     centre, losses = _recentred(peak, trial)
     log_ratio = peak.loss(peak.coef)[0] - losses - np.tile(log_density[:pairs], 2)

@@ -12,7 +12,7 @@ from hbstan.inference.softmax_mode import Peak
 from hbstan.inference.softmax_problem import INTERCEPT_SCALE
 from hbstan.inference.whitening import sparse_data
 from hbstan.posterior import sampling
-from hbstan.priors import PositivePrior
+from hbstan.priors import PositivePrior, stan_prior
 
 _MOST_LOOSE = 80
 
@@ -78,7 +78,7 @@ class Whitening:
         logits = problem.logits(self.start)
         shift = logsumexp(logits - logits[-1], axis=0)
         shifted = shift.max() > 100
-        family, parameters = self.prior.stan() if isinstance(self.prior, PositivePrior) else (0, [0, 0])
+        family, parameters = stan_prior(self.prior)
         return {
             "N": len(x),
             "D": problem.dense,

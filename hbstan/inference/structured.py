@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_expit, logit
 
+from hbstan import budgets
 from hbstan.archive import saved
 from hbstan.arrays import Array, distinct, evenly, log_gamma_draws
 from hbstan.inference.dirichlet import from_the_prior, node_data
@@ -74,9 +75,9 @@ def fit_structured(
         return RateDraws(output["logits"], output.get("coef", output["logits"][:, :0]), output["log_concentration"])
 
     def monitor(output: sampling.Output) -> tuple[Sequence[str], Array]:
-        return [name for name, watch in zip(names, watched) if watch], np.hstack([*vars(drawn(output)).values()])[
-            :, watched
-        ]
+        draws = drawn(output)
+        values = np.hstack([draws.logits, draws.coef, draws.log_concentration])
+        return [name for name, watch in zip(names, watched) if watch], values[:, watched]
 
     plain = not data["N"] and prior.fixed_concentration is None and data["map"][-1].max() < 0.15
     attempts = (sampling.WHITENED if plain else sampling.Attempt(250, 0.85), *sampling.CAREFUL)
@@ -217,7 +218,7 @@ def _concentration(successes: Array, trials: Array, rate: Array, prior: Hyperpri
     """The mean and sd of the innermost log concentration on a grid, refined once."""
     if prior.fixed_concentration is not None:
         return float(np.log(prior.fixed_concentration[0].clip(max=1e18))), 0.0
-    rows = evenly(len(rate), 4000)
+    rows = evenly(len(rate), budgets.GROUPS_FOR_A_START)
     log_base = np.log([[rate.mean(), 1 - rate.mean()]])
     grid = np.arange(-6.0, 26.0) + max(prior.log_minimum + 6, 0)
     for _ in range(2):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hbstan import budgets
 from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
 from hbstan.errors import DataError, OptionError, check_whole
 from hbstan.inference import plain
@@ -209,7 +210,7 @@ class DirichletMultinomial(GroupedCounts):
         """
         wanted = self._groups() if groups is None else labels.as_labels(groups, self._groups())
         rows, position = np.unique(labels.find_groups(self._groups(), wanted, allow_new), return_inverse=True)
-        means = self._distributions()[0].taken(rows).thinned(1e7 / len(self._groups())).means()
+        means = self._distributions()[0].taken(rows).thinned(budgets.SHARE_MEANS.count_for(len(self._groups()))).means()
         if (rows < 0).any():
             means[rows < 0] = self.predict_new().to_numpy()
         return pd.DataFrame(means[position], wanted, self._levels()[0], copy=False)
@@ -231,7 +232,7 @@ class DirichletMultinomial(GroupedCounts):
             New groups x levels; each row sums to 1.
         """
         matrix, index = (self._empty(), pd.Index(["new"], name="group")) if data is None else self._bags(data)
-        new = self._new_groups(matrix, kind).thinned(1e8 / (matrix.nnz + len(index)))
+        new = self._new_groups(matrix, kind).thinned(budgets.NEW_BAGS.count_for(matrix.nnz + len(index)))
         return pd.DataFrame(new.means(), index, self._levels()[0])
 
     @result
@@ -287,7 +288,7 @@ class DirichletMultinomial(GroupedCounts):
         if group is not None and kind is not None:
             raise OptionError("Give group= or kind=, not both: a fitted group has its own kind.")
         source = self._new_groups(self._empty(bags), kind) if group is None else self._distributions([group] * bags)[0]
-        return source.thinned(1e8 / (matrix.nnz + bags)).log_probability(matrix)
+        return source.thinned(budgets.NEW_BAGS.count_for(matrix.nnz + bags)).log_probability(matrix)
 
     @result
     def draws(self, groups: Groups | None = None) -> pd.DataFrame:

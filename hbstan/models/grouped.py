@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hbstan import budgets
 from hbstan.aliases import Groups
 from hbstan.analysis import checks, partitions
 from hbstan.analysis.distributions import Distributions
@@ -276,9 +277,8 @@ class GroupedCounts(CountModel):
 
     def _checks(self) -> dict[str, pd.DataFrame]:
         every = self._distributions()[0]
-        some = every.taken(
-            evenly(len(every), max(50, int(1e5 * len(every) / (every.counts.nnz + len(every)))))
-        ).thinned(400)
+        bags = budgets.LEFT_OUT_BAGS.count_for(1 + every.counts.nnz / len(every))
+        some = every.taken(evenly(len(every), bags)).thinned(budgets.LEFT_OUT_BAG_DRAWS)
         return {
             "Posterior predictive checks": self.check(),
             "Leave-one-group-out": checks.loo_totals(some.log_likelihood()),
@@ -287,7 +287,7 @@ class GroupedCounts(CountModel):
     def _plots(self) -> Plots:
         drawn: Plots = {}
         if self._learns_kinds():
-            shown = self._groups()[evenly(len(self._groups()), 400)]
+            shown = self._groups()[evenly(len(self._groups()), budgets.PLOTTED_PAIRS)]
             drawn["same_kind"] = lambda ax: plots.same_kind(self.same_kind(shown), ax=ax)
         if self.kinds_.values.log_concentration[0].size > 1:
             drawn["concentration"] = lambda ax: plots.intervals(

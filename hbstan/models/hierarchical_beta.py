@@ -1,7 +1,7 @@
 """Rates per group."""
 
 import functools
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit
 
+from hbstan import budgets
 from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
 from hbstan.analysis import checks
 from hbstan.analysis.rates import GroupRates, count_columns
@@ -220,7 +221,7 @@ class HierarchicalBeta(RateAnalysis):
 
     def _summarised(self, groups: Any = None, allow_new: bool = False) -> GroupRates:
         """With the same draws for one group as for all, so that `predict` agrees with `summary`."""
-        return self._rates(groups, allow_new).within(3e7, len(self.groups_.table))
+        return self._rates(groups, allow_new).thinned(budgets.RATE_SUMMARIES.count_for(len(self.groups_.table)))
 
     @result
     def summary(
@@ -337,7 +338,7 @@ class HierarchicalBeta(RateAnalysis):
         if len(future) not in (1, len(rates)):
             raise DataError(f"trials needs one number or {len(rates)}, not {len(future)}.")
         future = np.broadcast_to(future, len(rates))
-        size = int(np.clip(2e7 / max(len(rates), 1), 500, 20_000))
+        size = budgets.FUTURE_COUNTS.count_for(len(rates))
         rates, parts = rates.at(np.resize(evenly(rates.n_draws, size), size)), []
         for block in blocks(len(rates), size):
             drawn = rng.binomial(future[block], expit(rates.taken(block).logit_draws(rng)))
@@ -427,7 +428,7 @@ class HierarchicalBeta(RateAnalysis):
         return super()._priors() | ({"coef": f"Normal(0, {self.scale}), standardised"} if has_covariates else {})
 
     def _columns(self) -> dict[str, Any]:
-        return {role: names for role, names in vars(self.groups_.columns).items() if role != "categorical"}
+        return {role: names for role, names in asdict(self.groups_.columns).items() if role != "categorical"}
 
     def _fitted_to(self) -> str:
         table = self.groups_.table
@@ -441,7 +442,7 @@ class HierarchicalBeta(RateAnalysis):
         return {"Rates, highest first": rates, **tiers, "Population": self.population()}
 
     def _checks(self) -> dict[str, pd.DataFrame]:
-        left_out = self.loo(max_refits=0)
+        left_out = self._leave_one_out(0, ["elpd", "reliable"])
         totals = checks.loo_row(left_out["elpd"].to_numpy(), left_out["reliable"].to_numpy())
         return {"Posterior predictive checks": self.check(), "Leave-one-group-out": totals}
 
@@ -449,7 +450,7 @@ class HierarchicalBeta(RateAnalysis):
         rates = self._rates()
         shown = rates.labels[evenly(len(rates), plots.MOST_POINTS)]
         summary = functools.cache(lambda: self.summary(shown))
-        ranked = shown[evenly(len(shown), 1000)]
+        ranked = shown[evenly(len(shown), budgets.PLOTTED_RANKS)]
         return {
             "intervals": lambda ax: plots.intervals(summary(), "Rate", ax=ax, of=len(rates)),
             "shrinkage": lambda ax: plots.shrinkage(summary(), of=len(rates), ax=ax),

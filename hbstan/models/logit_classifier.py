@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from hbstan import budgets
 from hbstan.aliases import Table
 from hbstan.analysis.held_out import HeldOut
 from hbstan.arrays import Array, blocks, evenly, quantiles
@@ -21,11 +22,6 @@ from hbstan.tables.samples import check_some_weight, class_codes, class_table, f
 
 if TYPE_CHECKING:
     from xarray import DataTree
-
-# Predictions average over this many draws, centred on the mean of them all.
-PREDICTIVE_DRAWS = 256
-_HELD_OUT_ROWS = 5000
-_SINGLE_PRECISION_FROM = 10_000_000
 
 
 class LogitClassifier(Classifier):
@@ -108,7 +104,11 @@ class LogitClassifier(Classifier):
         return used
 
     def _precision(self, frame: pd.DataFrame) -> Any:
-        return np.float32 if len(frame) * len(self.classes_) * PREDICTIVE_DRAWS > _SINGLE_PRECISION_FROM else float
+        return (
+            np.float32
+            if len(frame) * len(self.classes_) * budgets.PREDICTIVE_DRAWS > budgets.SINGLE_PRECISION_LOGITS
+            else float
+        )
 
     def _probabilities(self, frame: pd.DataFrame, draws: Any) -> Iterator[Array]:
         return map(self._link, self._logits(frame, draws, self._precision(frame)))
@@ -131,12 +131,15 @@ class LogitClassifier(Classifier):
         if self.run_.diagnostics.method == "map":
             raise OptionError('Intervals need a posterior. Use method="laplace" or "nuts".')
         rows, position = self._distinct(frame)
-        parts = [quantiles(each, tails(interval)) for each in self._probabilities(rows, self.draws_.thinned(1000))]
+        parts = [
+            quantiles(each, tails(interval))
+            for each in self._probabilities(rows, self.draws_.thinned(budgets.INTERVAL_DRAWS))
+        ]
         return np.concatenate(parts, axis=1)[:, position]
 
     def _left_out(self, frame: pd.DataFrame, counts: Array, draws: Any) -> HeldOut:
         """Leave-one-out by truncated importance sampling, on a sample of the rows' observed classes."""
-        row, label = (each[evenly(len(each), _HELD_OUT_ROWS)] for each in np.nonzero(counts))
+        row, label = (each[evenly(len(each), budgets.LOGIT_HELD_OUT_ROWS)] for each in np.nonzero(counts))
         parts, start = [], 0
         for probability in self._probabilities(frame.iloc[row], draws):
             cells = slice(start, start + len(probability))
@@ -231,4 +234,4 @@ def scale_option(scale: Any, default: PositivePrior) -> PositivePrior | float:
 
 def row_blocks(frame: pd.DataFrame, columns: int) -> Iterator[pd.DataFrame]:
     """Pieces whose designs take a bounded amount of memory."""
-    return (frame.iloc[block] for block in blocks(len(frame), columns, 2**23))
+    return (frame.iloc[block] for block in blocks(len(frame), columns, budgets.DESIGN_CELLS))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax, rel_entr, softmax
 
+from hbstan import budgets
 from hbstan.aliases import Hyperparameter, Label, Labels, PerLabel, PerRow, Seed, Table, Tables
 from hbstan.analysis.distributions import Distributions
 from hbstan.analysis.held_out import HeldOut, learn_temperature
@@ -20,8 +21,6 @@ from hbstan.posterior.draws import tails
 from hbstan.posterior.sampling import seed_of
 from hbstan.tables import labels
 from hbstan.tables.chunks import remembering
-
-_HELD_OUT_ROWS = 50_000
 
 
 class NaiveBayes(Classifier, FeatureTables):
@@ -163,7 +162,7 @@ class NaiveBayes(Classifier, FeatureTables):
     def _fit(self, X: Any, y: Any, sample_weight: Any, first: bool, classes: Any = None) -> Self:
         check_choice("estimate", self.estimate, ("posterior", "map", "ml"))
         data, y, sample_weight = self._open(X, y, sample_weight, first)
-        data, again = remembering(data, _HELD_OUT_ROWS)
+        data, again = remembering(data, int(budgets.NAIVE_BAYES_HELD_OUT_ROWS.most))
         self._count(data, y, sample_weight, first, classes)
         self.classes_ = self.class_tally_.groups.to_numpy()
         self.class_count_ = self.class_tally_.counts.toarray()[:, 0]
@@ -182,10 +181,10 @@ class NaiveBayes(Classifier, FeatureTables):
         if self.temperature != "learn":
             self.temperature_ = check_between('temperature, unless it is "learn",', self.temperature)
         unit = min(1.0, distributions.counts.data.min(initial=1))
-        without = self._by_feature(distributions.thinned(1e7 / len(distributions)).means(unit))
+        without = self._by_feature(distributions.thinned(budgets.SHARE_MEANS.count_for(len(distributions))).means(unit))
         own_tables = _log_tables(without)
         tables = _log_tables(self._by_feature(distributions.estimates("posterior")))
-        most = int(np.clip(3e7 / (self.n_features_in_ * len(self.classes_)), 5000, _HELD_OUT_ROWS))
+        most = budgets.NAIVE_BAYES_HELD_OUT_ROWS.count_for(self.n_features_in_ * len(self.classes_))
         share = 1.0 if isinstance(data, pd.DataFrame) else most / self.class_count_.sum()
 
         def held_out(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> Array:
@@ -229,7 +228,7 @@ class NaiveBayes(Classifier, FeatureTables):
         if self.estimate != "posterior":
             raise OptionError('Intervals need estimate="posterior".')
         distributions, rng = self._distributions(), self._settings().rng(1)
-        size = int(np.clip(3e7 / np.prod(distributions.counts.shape), 100, 1000))
+        size = budgets.NAIVE_BAYES_INTERVALS.count_for(np.prod(distributions.counts.shape))
         draws = np.resize(evenly(len(self.hyperparameters_), size), size)
         drawn = np.stack(
             [distributions.taken(np.array([row])).draw(rng, draws) for row in range(len(distributions))], axis=1

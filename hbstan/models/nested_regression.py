@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from hbstan import priors
+from hbstan import budgets, priors
 from hbstan.aliases import Groups, Label, Labels, Seed, Table
 from hbstan.analysis import checks
 from hbstan.arrays import Array, blocks, distinct, evenly, first_rows
@@ -68,6 +68,7 @@ class NestedRegression(Model):
     groups_: pd.Index
     hierarchy_: Hierarchy
     draws_: NestedDraws
+    _cache: tuple[NestedDraws, list[Array]] | None = None  # the lines, and the draws that they came from
 
     def __init__(
         self,
@@ -169,8 +170,10 @@ class NestedRegression(Model):
 
     def _lines(self) -> tuple[NestedDraws, list[Array]]:
         """Draws of every group's coefficients, as (groups, draws, terms) per tier; fewer for many groups."""
-        draws = self.draws_.taken(evenly(len(self.draws_.sigma), max(200, int(2e7 / self.hierarchy_.products.size))))
-        cached = vars(self).get("_cache")
+        draws = self.draws_.taken(
+            evenly(len(self.draws_.sigma), budgets.GROUP_LINES.count_for(self.hierarchy_.products.size))
+        )
+        cached = self._cache
         if cached is None or cached[0] is not self.draws_:
             parts = zip(*group_coefficients(self.hierarchy_, draws, self.seed_))
             cached = self._cache = (
@@ -283,7 +286,7 @@ class NestedRegression(Model):
         design, size = self.design_.matrix(frame), len(draws.sigma)
         errors = self._settings().rng(2).permutation(ndtri((np.arange(size) + 0.5) / size)) * draws.sigma * noise
         parts = []
-        for block in blocks(len(frame), coef[0].size, 2**20):
+        for block in blocks(len(frame), coef[0].size, budgets.LINE_CELLS):
             standard = (coef[codes[block]] @ design[block, :, None])[..., 0] + (errors - errors.mean())
             parts.append(means(self.design_.user_response(standard.T), frame.index[block], interval))
         return pd.concat(parts)

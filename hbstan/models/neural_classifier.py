@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from hbstan import budgets
 from hbstan.aliases import Labels, PerLabel, PerRow, Seed, Table, Tables
 from hbstan.analysis.held_out import HeldOut
 from hbstan.arrays import Array, blocks, evenly
@@ -14,14 +15,12 @@ from hbstan.errors import DataError, OptionError, check_between, check_choice, c
 from hbstan.inference.last_layer import fit_last_layer
 from hbstan.inference.network import Network, Task, sample_network
 from hbstan.models.base import Plots, fitting, result
-from hbstan.models.logit_classifier import PREDICTIVE_DRAWS, LogitClassifier, row_blocks
+from hbstan.models.logit_classifier import LogitClassifier, row_blocks
 from hbstan.posterior.draws import Variable, means
 from hbstan.tables import frames
 
 NUTS_SCALE = 1.5
 MOST_WEIGHTS = 200_000
-# "auto" samples every weight while a gradient takes about this many multiply-adds.
-_NUTS_BUDGET = 2_000_000
 
 
 class NeuralClassifier(LogitClassifier):
@@ -133,15 +132,16 @@ class NeuralClassifier(LogitClassifier):
                 f"The network would have {weights:,} weights; the limit is {MOST_WEIGHTS:,}."
             )
         task = Task(self.encoding_.design(frame), counts, total, self.many_labels_, hidden)
-        small = len(frame) * (weights + 40 * task.hidden) <= _NUTS_BUDGET and weights <= 5000
+        cost = len(frame) * (weights + 40 * task.hidden)
+        small = cost <= budgets.NETWORK_NUTS_MULTIPLY_ADDS and weights <= budgets.NETWORK_NUTS_WEIGHTS
         if self.method == "nuts" or (self.method == "auto" and small):
             self.scale_ = scale or NUTS_SCALE
             self.draws_, self.run_ = sample_network(task, self.scale_, self._first_layer(), settings)
-            rows = evenly(len(frame), 2000)
+            rows = evenly(len(frame), budgets.MANY_LABELS_HELD_OUT_ROWS)
             self.held_out_ = (
                 self._left_out_labels(task.taken(rows))
                 if self.many_labels_
-                else self._left_out(frame, counts, self.draws_.thinned(1000))
+                else self._left_out(frame, counts, self.draws_.thinned(budgets.INTERVAL_DRAWS))
             )
         else:
             self.draws_, self.run_, self.scale_, (rows, chance) = fit_last_layer(
@@ -149,7 +149,7 @@ class NeuralClassifier(LogitClassifier):
             )
             self.held_out_ = self._scored(chance, task.taken(rows), "a held-out tenth")
         self.predictive_ = self.draws_.thinned(
-            PREDICTIVE_DRAWS if len(self.draws_.input) == 1 else 4 * PREDICTIVE_DRAWS
+            budgets.PREDICTIVE_DRAWS if len(self.draws_.input) == 1 else 4 * budgets.PREDICTIVE_DRAWS
         )
         probe = task.taken(evenly(len(frame), 10)).probabilities(self.draws_)
         self.probes_ = probe.transpose(2, 0, 1)
@@ -200,7 +200,7 @@ class NeuralClassifier(LogitClassifier):
         width = max(len(draws.input) * self.hidden, len(draws.output) * len(self.classes_))
         for piece in row_blocks(frame, draws.input.shape[1]):
             design = self.encoding_.design(piece, dtype=dtype)
-            yield from (draws.logits(design[rows]) for rows in blocks(len(design), width, 2**18))
+            yield from (draws.logits(design[rows]) for rows in blocks(len(design), width, budgets.NETWORK_LOGIT_CELLS))
 
     def _link(self, logits: Array) -> Array:
         return expit(logits) if self.many_labels_ else super()._link(logits)
@@ -253,7 +253,7 @@ class NeuralClassifier(LogitClassifier):
         return present + super()._pointwise(1 - probability, 1 - target) if self.many_labels_ else present
 
     def _left_out_labels(self, task: Task) -> HeldOut:
-        probability = task.probabilities(self.draws_.thinned(1000))
+        probability = task.probabilities(self.draws_.thinned(budgets.INTERVAL_DRAWS))
         weight = self._loo_weights(self._pointwise(probability, task.counts / task.total[:, None]).T)
         return self._scored(np.einsum("nks,ns->nk", probability, weight), task, "approximate leave-one-out")
 

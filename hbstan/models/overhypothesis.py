@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from hbstan import priors
+from hbstan import budgets, priors
 from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
 from hbstan.analysis import partitions
 from hbstan.analysis.distributions import Distributions
@@ -398,7 +398,7 @@ class Overhypothesis(GroupedCounts):
     def _plots(self) -> Plots:
         def same_category(ax: Any) -> Any:
             matrix = self.same_category()
-            shown = evenly(len(matrix), 400)
+            shown = evenly(len(matrix), budgets.PLOTTED_PAIRS)
             return plots.same_kind(matrix.iloc[shown, shown], "Object", "category", ax=ax)
 
         return super()._plots() | ({} if self.objects_ is None else {"same_category": same_category})

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from hbstan import priors
+from hbstan import budgets, priors
 from hbstan.aliases import Groups, Label
 from hbstan.analysis import checks, comparisons, outliers
 from hbstan.analysis.rates import GroupRates
@@ -131,7 +131,7 @@ class RateAnalysis(CountModel):
         known = self.groups_.table.index
         wanted = labels.as_labels(groups, known)
         rates = self._rates(wanted.append(labels.as_labels([baseline], known)))
-        draws = rates.draws(int(np.clip(2e6 / len(rates), 2000, 200_000)), self.seed_) * rates.adjustment
+        draws = rates.draws(budgets.CONTRASTS.count_for(len(rates)), self.seed_) * rates.adjustment
         return comparisons.contrast(draws, relative, equivalence, interval, wanted)
 
     @result
@@ -180,7 +180,8 @@ class RateAnalysis(CountModel):
     def loo(self, *, max_refits: int = 20) -> pd.DataFrame:
         """Leave out each group: its rate as `predicted` from the others, and its log density `elpd`.
 
-        Draws are reweighted; up to `max_refits` groups for which that fails are refitted, which needs CmdStan.
+        Draws are reweighted with Pareto smoothing, whose shape is `pareto_k`. Up to `max_refits` groups for which
+        that fails are refitted, which needs CmdStan.
         Any beyond those, and any whose refit fails its checks, have `reliable` False.
 
         Parameters
@@ -193,7 +194,7 @@ class RateAnalysis(CountModel):
         DataFrame
             A row per group.
         """
-        return self._leave_one_out(max_refits, with_tails=False)
+        return self._leave_one_out(max_refits, ["predicted", "elpd", "reliable", "pareto_k"])
 
     @result
     def outliers(self, fdr: float = 0.05, *, max_refits: int = 20) -> pd.DataFrame:
@@ -213,17 +214,15 @@ class RateAnalysis(CountModel):
         DataFrame
             A row per group.
         """
-        return outliers.flag_outliers(self._leave_one_out(max_refits, with_tails=True), fdr)
+        return outliers.flag_outliers(self._leave_one_out(max_refits, ["predicted", "p_value", "reliable"]), fdr)
 
-    def _leave_one_out(self, max_refits: int, with_tails: bool) -> pd.DataFrame:
+    def _leave_one_out(self, max_refits: int, columns: list[str]) -> pd.DataFrame:
         def refit(row: int) -> tuple[GroupRates, bool]:
             draws, run = self._learn(without=row)
             return self.groups_.rates(draws).taken([row]), run.diagnostics.ok
 
         plug_in = self.run_.diagnostics.method == "empirical_bayes"
-        return outliers.leave_one_out(
-            self._rates(), refit, check_whole("max_refits", max_refits, 0), plug_in, with_tails
-        )
+        return outliers.leave_one_out(self._rates(), refit, check_whole("max_refits", max_refits, 0), plug_in, columns)
 
     @result
     def funnel_limits(self, trials: Sequence[float] | Array | None = None) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from hbstan import priors
+from hbstan import budgets, priors
 from hbstan.aliases import Label, Labels, PerRow, Seed, Table
 from hbstan.arrays import Array, blocks
 from hbstan.errors import OptionError, check_choice
@@ -15,7 +15,7 @@ from hbstan.inference import plain
 from hbstan.inference.softmax import SoftmaxDraws, fit_softmax, working_type
 from hbstan.inference.softmax_problem import INTERCEPT_SCALE
 from hbstan.models.base import Plots, described, fitting, result
-from hbstan.models.logit_classifier import PREDICTIVE_DRAWS, LogitClassifier, row_blocks, scale_option
+from hbstan.models.logit_classifier import LogitClassifier, row_blocks, scale_option
 from hbstan.posterior.draws import Variable, means
 from hbstan.priors import PositivePrior
 from hbstan.reports import plots
@@ -126,8 +126,8 @@ class SoftmaxRegression(LogitClassifier):
         indexed = level + (np.cumsum(sizes) - sizes).astype(int)[:, None], value, sizes
         names = ["intercept", *self._terms()], self._scale_names(), self.classes_.tolist()
         self.draws_, checked, self.run_ = fit_softmax(design, counts, indexed, scale, self.method, settings, names)
-        self.predictive_ = self.draws_.thinned(PREDICTIVE_DRAWS)
-        self.held_out_ = self._left_out(frame, counts, checked.thinned(PREDICTIVE_DRAWS))
+        self.predictive_ = self.draws_.thinned(budgets.PREDICTIVE_DRAWS)
+        self.held_out_ = self._left_out(frame, counts, checked.thinned(budgets.PREDICTIVE_DRAWS))
         return self
 
     def _choose_blocks(self) -> list[tuple[Any, Any]]:
@@ -196,7 +196,7 @@ class SoftmaxRegression(LogitClassifier):
                 (rows, self._new_level(draws, 0, column)) for column, rows in unseen.items() if rows.any()
             ]
             design = np.column_stack([np.ones(len(design), dtype), design])
-            for rows in blocks(len(piece), coef[0].size, max(2**16, coef.size // 2)):
+            for rows in blocks(len(piece), coef[0].size, max(budgets.SOFTMAX_LOGIT_CELLS, coef.size // 2)):
                 logits = (design[rows] @ coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:])
                 for block, effect in enumerate(effects):
                     own = effect[level[block, rows]]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hbstan import budgets
 from hbstan.aliases import Hyperparameter, Labels, PerLabel, PerRow, Seed, Tables
 from hbstan.analysis.distributions import Distributions
 from hbstan.analysis.held_out import HeldOut
@@ -198,7 +199,7 @@ class TabularClassifier(Classifier, CategoricalEstimator):
 
     def _left_out(self) -> HeldOut:
         cells = self.counts_.tocoo()
-        chosen = evenly(cells.nnz, max(2000, 1_000_000 // len(self.classes_)))
+        chosen = evenly(cells.nnz, budgets.TABULAR_HELD_OUT_ROWS.count_for(len(self.classes_)))
         truth = sparse.csr_array(
             (cells.data[chosen], (np.arange(len(chosen)), cells.col[chosen])), (len(chosen), len(self.classes_))
         )

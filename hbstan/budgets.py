@@ -1,0 +1,84 @@
+"""How many draws, rows and numbers each computation may use.
+
+A budget trades Monte Carlo error for time and memory, and never refuses anything. The size limits, which do, stand
+beside the code that they protect.
+"""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Budget:
+    """About `work` numbers in all, as some count of draws or rows times the size of each."""
+
+    work: float
+    fewest: int
+    most: float = math.inf
+
+    def count_for(self, size: float) -> int:
+        return int(min(max(self.work / max(size, 1), self.fewest), self.most))
+
+
+# Draws of the hyperparameters, for so many groups. Many groups need few draws, as they pin the hyperparameters down.
+RATE_SUMMARIES = Budget(3e7, 32)
+EXCEEDANCE = Budget(4e6, 32)
+LEAVE_ONE_OUT = Budget(2e7, 32)
+SHARE_MEANS = Budget(1e7, 50)
+SHARE_INTERVALS = Budget(3e7, 50)
+NEW_BAGS = Budget(1e8, 50)  # for so many bags and non-zero counts
+GROUP_LINES = Budget(2e7, 200)  # for so many cross-products
+
+# Draws of the groups' own parameters, for so many groups or table cells.
+CONTRASTS = Budget(2e6, 2000, 200_000)
+RANKS = Budget(1e8, 200, 4000)
+BEST = Budget(2e6, 0, 400_000)  # and never fewer than for ranks
+FUTURE_COUNTS = Budget(2e7, 500, 20_000)
+NAIVE_BAYES_INTERVALS = Budget(3e7, 100, 1000)
+
+# Betas that stand for a group's mixture over the draws, for so many groups.
+MIXTURE_CELLS = Budget(500_000, 4, 144)
+PRIOR_BANDS = Budget(30_000, 1, 200)
+
+# Predictive checks and held-out scores.
+REPLICATES = 400
+CHECKED_GROUPS = 5000
+CHECKED_BAGS = Budget(20_000, 20)  # of so many levels
+LEFT_OUT_BAGS = Budget(1e5, 50)  # with so many non-zero counts each
+LEFT_OUT_BAG_DRAWS = 400
+NAIVE_BAYES_HELD_OUT_ROWS = Budget(3e7, 5000, 50_000)  # of so many features x classes
+TABULAR_HELD_OUT_ROWS = Budget(1e6, 2000)  # of so many classes
+LOGIT_HELD_OUT_ROWS = 5000
+MANY_LABELS_HELD_OUT_ROWS = 2000
+
+# Softmax regression and networks.
+PREDICTIVE_DRAWS = 256  # that predictions average over, centred on the mean of them all
+INTERVAL_DRAWS = 1000  # for intervals on probabilities, and for a network's leave-one-out
+STORED_COEFFICIENTS = 10_000_000  # over all draws
+MONITORED_COEFFICIENTS = 600
+LAPLACE_CHECK_PAIRS = Budget(3e8, 8, 200)  # of draws, at so many multiply-adds each
+SINGLE_PRECISION_DESIGN = 5_000_000  # cells, from which single precision halves the time of every product
+SINGLE_PRECISION_LOGITS = 10_000_000
+
+# The cost of a gradient up to which method="auto" runs NUTS, which then takes a few minutes at most.
+SOFTMAX_NUTS_MULTIPLY_ADDS = 16_000_000
+NETWORK_NUTS_MULTIPLY_ADDS = 2_000_000
+NETWORK_NUTS_WEIGHTS = 5000
+DIRICHLET_NUTS_TERMS = 12_000
+
+# Other samplers, and their starting points and summaries.
+PITMAN_YOR_SWEEPS = Budget(1e8, 2400)  # of so many tokens
+GROUPS_FOR_A_START = 4000
+CANDIDATE_PARTITIONS = 400
+ITEMS_TO_JUDGE_PARTITIONS = 1000
+PLOTTED_PAIRS = 400  # the side of a plot of which groups go together
+PLOTTED_RANKS = 1000
+
+# The numbers in one working array.
+CACHE_CELLS = 2**17  # these stay in the processor's cache
+SOFTMAX_LOGIT_CELLS = 2**16
+NETWORK_LOGIT_CELLS = 2**18
+LINE_CELLS = 2**20
+PRODUCT_CELLS = 2**21  # matrix products and sorts gain from larger blocks
+DRAW_CELLS = 2**22
+DESIGN_CELLS = 2**23
