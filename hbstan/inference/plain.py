@@ -11,7 +11,6 @@ from hbstan import priors
 from hbstan.arrays import Array
 from hbstan.errors import OptionError
 from hbstan.inference.hyperprior import Hyperprior
-from hbstan.inference.softmax_problem import INTERCEPT_SCALE
 from hbstan.paths import bundled
 
 _MOST_CELLS = 100_000_000
@@ -91,7 +90,9 @@ def naive_bayes(counts: sparse.csr_array, prior: Hyperprior, class_counts: Array
     return _program("naive_bayes", **_features(counts, prior), **classes, **_spread_prior(prior))
 
 
-def softmax_regression(x: Array, counts: Array, unit: Array, scale_of: Array, scale: object) -> PlainProgram:
+def softmax_regression(
+    x: Array, counts: Array, unit: Array, scale_of: Array, scale: object, intercept_sd: float
+) -> PlainProgram:
     """`scale_of` gives each column of `x` its scale, from 0. Those on the first are centred here."""
     if not isinstance(scale, priors.HalfNormal):
         no_twin("a scale whose prior is not HalfNormal")
@@ -99,5 +100,5 @@ def softmax_regression(x: Array, counts: Array, unit: Array, scale_of: Array, sc
     sizes = {"N": len(x), "T": x.shape[1], "C": counts.shape[1], "S": int(scale_of.max(initial=0)) + 1}
     terms = {"x": x - centre, "unit": np.where(np.isinf(unit), 1, unit), "scale_of": scale_of + 1}
     return _program(
-        "softmax_regression", **sizes, **terms, counts=counts, scale_sd=scale.scale, intercept_sd=INTERCEPT_SCALE
+        "softmax_regression", **sizes, **terms, counts=counts, scale_sd=scale.scale, intercept_sd=intercept_sd
     )

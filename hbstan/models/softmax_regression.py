@@ -291,6 +291,7 @@ class SoftmaxRegression(LogitClassifier):
             np.concatenate([encoding.spread, indicators, self._indexed_units()]),
             np.repeat(np.arange(1 + len(sizes)), [dense.shape[1], *sizes]),
             scale_option(self.scale, DEFAULT_SCALE),
+            INTERCEPT_SCALE,
         )
 
     def _variables(self) -> dict[str, Variable]:
