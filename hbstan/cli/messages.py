@@ -7,7 +7,7 @@ from typing import Any
 # Messages are written for Python's arguments; these are their options.
 _OPTIONS: dict[str, Any] = {
     r"\b(success_value|allow_new|min_count)(=True|=)?": lambda found: "--" + found[1].replace("_", "-"),
-    r"\b(trials|group|kinds?|levels?|count|expected|pseudocounts|exemplar|hidden)=(?![\w\"])": r"--\1",
+    r"\b(trials|group|kinds?|levels?|count|expected|pseudocounts|exemplar)=(?![\w\"])": r"--\1",
     r"\bn_draws\b": "--draws",
     r"\brandom_state\b": "--seed",
     r"predict_proba\(\)": "--means",

@@ -116,8 +116,6 @@ def _refuse_new_counts(session: Session, model: Any) -> None:
     """Predictions ignore the file's outcomes, so any but those that were fitted would seem to have been used."""
     columns, fitted = replace(model.groups_.columns, covariates=[], expected=None), model.groups_.table
     reader = session.reader(columns.group, note=lambda _: None)
-    if not reader.has(columns.successes):
-        return
     if reader.has(columns.trials or columns.successes):
         chunks = reader.chunks(rate_roles(columns.group, columns.successes, columns.trials, None))
         given = count_rates((chunk.dropna() for chunk in chunks), columns).frame()  # a blank is there to be predicted
@@ -131,9 +129,10 @@ def _refuse_new_counts(session: Session, model: Any) -> None:
 
 
 def _rates(session: Session, model: Any) -> Tables:
-    _refuse_new_counts(session, model)
     args, columns = session.args, model.groups_.columns
     reader = session.reader(columns.group)
+    if reader.has(columns.successes):
+        _refuse_new_counts(session, model)
     optional = _covariate_roles(model) | roles_of(number=[columns.expected, columns.expected and columns.trials])
     roles = {name: role for name, role in optional.items() if reader.has(name)} | roles_of(label=columns.group)
 

@@ -36,7 +36,7 @@ def _condition(text: str) -> Condition:
     column, equals, value = text.partition("=")
     if not equals or not column.removesuffix("!").strip():
         raise OptionError(f"--where takes COLUMN=VALUE or COLUMN!=VALUE, not {text!r}.")
-    return Condition(column.removesuffix("!").strip(), value, negated=column.endswith("!"))
+    return Condition(column.removesuffix("!").strip(), value.strip(), negated=column.endswith("!"))
 
 
 class Session:

@@ -71,7 +71,7 @@ class Column:
         cells = cells.rename(self.name)
         if not _is_text(cells):
             return self._typed(cells)
-        is_plain = self.role in _NUMBER_ROLES[:-1] and not self.options.na_values
+        is_plain = self.role in _NUMBER_ROLES and self.role != "feature" and not self.options.na_values
         if is_plain and (values := self.numbers.plain(cells, zeros_may_lead=not self.is_guessed)) is not None:
             return values
         codes, seen = labels.factorise(cells)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from hbstan.arrays import Array
 from hbstan.errors import DataError
-from hbstan.files.header import Head, Header, Row, header_position, read_header
+from hbstan.files.header import Head, Header, Row, header_position, read_header, width
 from hbstan.files.ledger import Ledger
 from hbstan.files.options import ReadOptions
 from hbstan.files.rows import Block, DataRows, ragged_error
@@ -77,7 +77,7 @@ def _head(lines: list[str], delimiter: str, first_line: int) -> Head:
 
 def _fit(head: Head, delimiter: str, wanted: Sequence[str]) -> tuple[int, bool, int]:
     """The wanted names that a delimiter reveals, then the rows that agree with their header. Spaces come last."""
-    if not any(cell.strip() for row in head.rows for cell in row):
+    if not any(map(width, head.rows)):
         return -1, False, 0
     start, found = header_position(head.rows, wanted)
     agreeing = sum(len(row) == len(head.rows[start]) > 1 for row in head.rows[start:])

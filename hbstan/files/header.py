@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,13 +36,18 @@ class Header:
     first_data_line: int
     body: list[Row]  # the first rows beneath it
 
-    @property
+    @cached_property
     def has_numbers(self) -> bool:
         return any(_is_numeric(cells) for cells in _columns(self.body, len(self.names)))
 
 
 def width(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
+
+
+def padded(rows: list[Row], size: int) -> list[Row]:
+    """Without stray spaces, and with blank cells up to `size`."""
+    return [[cell.strip() for cell in row] + [""] * (size - len(row)) for row in rows]
 
 
 def header_position(rows: list[Row], wanted: Sequence[str]) -> tuple[int, int]:
@@ -82,7 +88,7 @@ def read_header(head: Head, wanted: Sequence[str], options: ReadOptions, ledger:
 def _joined(rows: list[Row]) -> Row:
     """The top row's names if they are all different, or else each with those beneath it, as in "Voters 2021"."""
     size = max(map(len, rows))
-    rows = [[cell.strip() for cell in row] + [""] * (size - len(row)) for row in rows]
+    rows = padded(rows, size)
     if len(rows) == 1 or (all(rows[0]) and len(set(rows[0])) == size):
         return rows[0]
     names, spanning = [], [""] * (len(rows) - 1)

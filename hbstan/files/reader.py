@@ -110,7 +110,7 @@ class Reader:
         filters = []
         for position in dict.fromkeys(self.position(each.column) for each in self.options.where):
             conditions = [each for each in self.options.where if self.position(each.column) == position]
-            column = self._column(self.sheet.names[position], "label", [each.value.strip() for each in conditions])
+            column = self._column(self.sheet.names[position], "label", [each.value for each in conditions])
             filters.append(Filter(position, column, conditions))
         return filters
 

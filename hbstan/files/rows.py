@@ -9,7 +9,7 @@ import pandas as pd
 
 from hbstan.arrays import Array
 from hbstan.errors import DataError
-from hbstan.files.header import Header, Row, width
+from hbstan.files.header import Header, Row, padded, width
 from hbstan.files.ledger import Ledger
 from hbstan.files.numbers import looks_numeric
 from hbstan.files.options import ReadOptions
@@ -43,8 +43,7 @@ class DataRows:
 
     def __init__(self, header: Header, delimiter: str, options: ReadOptions, ledger: Ledger) -> None:
         self.header, self.delimiter, self.options, self.ledger = header, delimiter, options, ledger
-        size = len(header.names)
-        self.header_rows = [[cell.strip() for cell in row] + [""] * (size - len(row)) for row in header.rows]
+        self.header_rows = padded(header.rows, len(header.names))
         self.gaps = np.empty(0, dtype=int)  # the blank lines that no row of data has followed yet
 
     def __call__(self, blocks: Iterator[Block]) -> Iterator[pd.DataFrame]:

@@ -22,8 +22,8 @@ class Filter:
 
     def __init__(self, position: int, column: Column, conditions: Sequence[Condition]) -> None:
         self.position, self.column = position, column
-        self.values = pd.Index([condition.value.strip() for condition in conditions], dtype=str).unique()
-        self.is_excluded = self.values.isin([each.value.strip() for each in conditions if each.negated])
+        self.values = pd.Index([condition.value for condition in conditions], dtype=str).unique()
+        self.is_excluded = self.values.isin([each.value for each in conditions if each.negated])
         self.matched = np.zeros(len(self.values), dtype=bool)
         self.seen: dict[Any, None] = {}
 

@@ -76,7 +76,7 @@ class TotalsFilter:
         """Among single observations, only last rows whose name no other row has can be totals."""
         last = rows.part(slice(-10 * _LAST_ROWS, None))
         codes, names = totals.total_names(*self.columns(last), len(last))
-        at_the_end = np.logical_and.accumulate(_certain(codes, names)[::-1])[::-1]
+        at_the_end = np.logical_and.accumulate(totals.certain_rows(codes, names)[::-1])[::-1]
         alone = at_the_end & (np.bincount(codes + 1)[codes + 1] == 1)
         nothing = np.zeros(len(rows), dtype=bool)
         return self.without(rows, Totals(nothing, np.append(nothing[len(last) :], alone), nothing))
@@ -122,14 +122,14 @@ class _LongFile:
             if names[code] not in self.named:
                 self.named[names[code]] = rows.part([named[first]]), np.zeros(len(self.plain_sum))
             self.named[names[code]][1][:] += sums[code + 1]
-        return self.rules.dropping(rows, _certain(codes, names))
+        return self.rules.dropping(rows, totals.certain_rows(codes, names))
 
     def ending(self, rows: Rows) -> Iterator[pd.DataFrame]:
         start = max(len(rows) - _LAST_ROWS, int(rows.used.index[0] == self.first.used.index[0]))
         yield self.passed_on(rows.part(slice(start)))
         last = rows.part(slice(start, None))
         codes, names = self._names(last)
-        is_familiar = np.append(names.isin(list(self.named)), False)[codes] & _certain(codes, names)
+        is_familiar = np.append(names.isin(list(self.named)), False)[codes] & totals.certain_rows(codes, names)
         yield self.passed_on(last.part(is_familiar))
         yield self._judged(last.part(~is_familiar))
 
@@ -162,10 +162,6 @@ def _coded(values: pd.Series) -> Coded:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values.cat.codes.to_numpy(), values.cat.categories
     return labels.factorise(values if values.dtype != object else values.astype(str))
-
-
-def _certain(codes: Array, names: pd.Index) -> Array:
-    return np.append(totals.is_certain(names), False)[codes]
 
 
 def _constant_name(column: Coded) -> str | None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import chdtrc
 
 from hbstan.arrays import Array
@@ -108,9 +109,8 @@ def _from_whole_bins(old: pd.Index, sketch: Tally, scale: Tally, bins: int) -> p
 
 
 def _differ(old: Array, new: Array) -> bool:
-    counts = np.array([old, new])[:, old + new > 0]
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    return bool(new.any() and chdtrc(counts.shape[1] - 1, ((counts - expected) ** 2 / expected).sum()) < _DRIFT_P_VALUE)
+    statistic = measurements.chi_square(sparse.csr_array(np.array([old, new])))
+    return bool(new.any() and chdtrc(np.count_nonzero(old + new) - 1, statistic) < _DRIFT_P_VALUE)
 
 
 def upper_values(levels: pd.Index, sketch: Tally | None) -> Array:

@@ -110,15 +110,15 @@ def _follows_order(amounts: Array, counts: sparse.csr_array) -> bool:
     if outcomes < 2 or size <= _TREND_BINS:
         return False
     bin_of = np.argsort(np.argsort(amounts)) * _TREND_BINS // size
-    by_value = _chi_square(counts)
-    by_bin = _chi_square(counts @ sparse.csr_array((np.ones(size), (np.arange(size), bin_of))))
+    by_value = chi_square(counts)
+    by_bin = chi_square(counts @ sparse.csr_array((np.ones(size), (np.arange(size), bin_of))))
     between, within = (outcomes - 1) * (_TREND_BINS - 1), (outcomes - 1) * (size - _TREND_BINS)
     ratio = (by_bin / between) / max((by_value - by_bin) / within, 1e-12)
     # Beyond chance, which alone adds about 1 to a chi-square for each degree of freedom.
     return bool(fdtrc(between, within, ratio) < _TREND_P_VALUE and by_bin - between > by_value - by_bin - within)
 
 
-def _chi_square(counts: sparse.csr_array) -> float:
+def chi_square(counts: sparse.csr_array) -> float:
     cells = counts.tocoo(copy=True)
     total = cells.data.sum()
     expected = counts.sum(axis=1)[cells.row] * counts.sum(axis=0)[cells.col] / total

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +61,11 @@ def is_certain(names: pd.Index) -> Array:
     return _matches(names, _CERTAIN)
 
 
+def certain_rows(codes: Array, names: pd.Index) -> Array:
+    """Which rows have such a name."""
+    return np.append(is_certain(names), False)[codes]
+
+
 def is_likely(names: pd.Index) -> Array:
     """Which names, such as "All sites", are most often a total's."""
     return _matches(names, _LIKELY)
@@ -90,7 +95,7 @@ def total_names(used: Sequence[Coded], others: Sequence[Coded], rows: int) -> Co
             name_of[possible] = len(names) + np.arange(len(possible))
             names += column_labels[possible].astype(str).tolist()
             codes = np.where((name_of[column_codes] >= 0) & ~is_settled, name_of[column_codes], codes)
-            is_settled = np.append(is_certain(pd.Index(names)), False)[codes]
+            is_settled = certain_rows(codes, pd.Index(names))
     return codes, pd.Index(names)
 
 
@@ -105,9 +110,9 @@ def find_totals(counts: Array, names: Coded, columns: Sequence[Coded] = (), trus
 
     With `trust_names`, a row such as "Subtotal" is doubtful even where the arithmetic says nothing.
     """
-    counts, slicings = _fewer_columns(counts), list(_slicings(columns, len(counts)))
+    counts, slicings = _fewer_columns(counts), _slicings(columns, len(counts))
     codes, texts = names
-    certain = np.append(is_certain(texts), False)[codes] & trust_names
+    certain = certain_rows(codes, texts) & trust_names
     proven = named = np.zeros(len(counts), dtype=bool)
     if (codes >= 0).any():
         proven, named = _exact_totals(counts, certain, codes >= 0, slicings)
@@ -129,18 +134,17 @@ def _fewer_columns(counts: Array) -> Array:
     return np.column_stack([counts[:, start::_MOST_SUMS].sum(axis=1) for start in range(_MOST_SUMS)])
 
 
-def _slicings(columns: Sequence[Coded], rows: int) -> Iterator[Array]:
+def _slicings(columns: Sequence[Coded], rows: int) -> list[Array]:
     """Each row's slice: first the whole table, then by each set of the columns whose labels repeat."""
     repeating = [column for column in columns if 1 < len(column[1]) <= rows / 2]
     repeating = sorted(repeating, key=lambda column: len(column[1]))[:_MOST_SLICING_COLUMNS]
     slicings = [np.zeros(rows, dtype=np.intp)]
-    yield slicings[0]
     for codes, column_labels in repeating:
         for outer in slicings.copy():
             inner, slices = pd.factorize(outer * (len(column_labels) + 1) + codes)
             if len(slices) < rows:
                 slicings.append(inner)
-                yield inner
+    return slicings
 
 
 def sums_by(slices: Array, counts: Array, size: int = 0) -> Array:
