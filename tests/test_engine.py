@@ -75,6 +75,32 @@ def test_being_told_to_stop_leaves_nothing(code, number, tmp_path):
     assert not any(child.is_running() for child in children) and not list(tmp_path.iterdir())
 
 
+SIGNALLED_WHILE_STARTING = """
+import signal, subprocess
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+class Signalled(subprocess.Popen):
+    def __init__(self, command, **options):
+        super().__init__(command, **options)
+        if "method=sample" in command:
+            print(self.pid, flush=True)
+            signal.raise_signal({})
+
+subprocess.Popen = Signalled
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_just_as_a_chain_starts_leaves_nothing(number):
+    process = python(SIGNALLED_WHILE_STARTING.format(int(number)) + FIT.format(40_000_000))
+    chain = int(process.communicate(timeout=60)[0])
+    survived = psutil.pid_exists(chain)
+    if survived:
+        os.kill(chain, signal.SIGKILL)
+    assert not survived and process.returncode == -number
+
+
 def test_a_full_disk_is_named(monkeypatch, cli):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -8,13 +8,13 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from hbstan.engine.progress import progress
-from hbstan.engine.signals import cleaning_up_first
+from hbstan.engine.signals import cleaning_up_first, is_main_thread, signals_held
 from hbstan.errors import EngineError
 from hbstan.paths import bundled, cache_folder
 
@@ -144,24 +144,24 @@ def _native_arguments(main: Path, kept_main: Path) -> list[str]:
 
 def _make(command: list[str], folder: Path, environment: dict[str, str]) -> None:
     # Other threads never see KeyboardInterrupt, so their builds must get Ctrl-C from the terminal.
-    interruptible = threading.current_thread() is threading.main_thread() and os.name == "posix"
-    process = subprocess.Popen(
-        command,
-        cwd=folder,
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-        start_new_session=interruptible,
-    )
-    try:
+    interruptible = is_main_thread() and os.name == "posix"
+    with ExitStack() as cleanup:
+        with signals_held():
+            process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                start_new_session=interruptible,
+            )
+            cleanup.callback(process.wait)
+            cleanup.callback(process.kill)
+            if interruptible:
+                cleanup.callback(os.killpg, process.pid, signal.SIGKILL)  # the compiler too
         output, _ = process.communicate()
-    except BaseException:
-        if interruptible:
-            os.killpg(process.pid, signal.SIGKILL)  # the compiler too
-        process.kill()
-        process.wait()
-        raise
+        cleanup.pop_all()
     if process.returncode:
         lines = [line[:300] for line in output.splitlines() if line.strip()]
         remedy = "If that CmdStan is yours, activate its environment, or set CMDSTAN=none to have hbstan fetch one."

@@ -20,7 +20,7 @@ import stanio
 from hbstan.arrays import Array
 from hbstan.engine.build import executable
 from hbstan.engine.progress import progress
-from hbstan.engine.signals import cleaning_up_first
+from hbstan.engine.signals import cleaning_up_first, signals_held
 from hbstan.errors import EngineError
 from hbstan.paths import is_out_of_room, no_room
 
@@ -44,12 +44,12 @@ def run(program: str | Path, method: str, data: Data, inits: Sequence[Data], see
                 f"id={chain} random seed={seed} data file=data.json init=init{chain}.json "
                 f"output file=chain{chain}.csv sig_figs=12 refresh=50 {method}"
             )
-            with open(folder / f"chain{chain}.log", "wb") as log:
+            with open(folder / f"chain{chain}.log", "wb") as log, signals_held():
                 process = subprocess.Popen(
                     [binary, *arguments.split()], cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
                 )
-            cleanup.callback(process.wait)
-            cleanup.callback(process.kill)
+                cleanup.callback(process.wait)
+                cleanup.callback(process.kill)
             processes.append(process)
         with progress("sampling", lambda: _fraction_done(folder, len(inits))):
             chains = [_collect(process, folder, chain) for chain, process in enumerate(processes, start=1)]
