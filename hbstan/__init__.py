@@ -18,10 +18,10 @@ from hbstan.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from hbstan import priors as priors
-    from hbstan.analysis.decisions import decide as decide
+    from hbstan.classification.decisions import decide as decide
+    from hbstan.loading import load as load
     from hbstan.models.dirichlet_multinomial import DirichletMultinomial as DirichletMultinomial
     from hbstan.models.hierarchical_beta import HierarchicalBeta as HierarchicalBeta
-    from hbstan.models.loading import load as load
     from hbstan.models.naive_bayes import NaiveBayes as NaiveBayes
     from hbstan.models.nested_regression import NestedRegression as NestedRegression
     from hbstan.models.neural_classifier import NeuralClassifier as NeuralClassifier
@@ -36,8 +36,8 @@ if TYPE_CHECKING:
 # Imported on first use: scikit-learn and matplotlib each take longer to load than a small fit takes to run.
 _HOMES = {
     **{name: f"models.{module}" for name, module in _MODEL_MODULES.items()},
-    "load": "models.loading",
-    "decide": "analysis.decisions",
+    "load": "loading",
+    "decide": "classification.decisions",
     "example": "tables.examples",
 }
 _MODULES = {"priors": "priors", "plots": "reports.plots"}

@@ -1,8 +1,14 @@
 """Errors and warnings that a user can cause."""
 
 import difflib
+import inspect
 import math
-from collections.abc import Iterable
+import os
+import reprlib
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
@@ -41,6 +47,47 @@ class ConvergenceWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """The table was used as given, but it may not hold what was meant."""
+
+
+_command_flags: ContextVar[Collection[str] | None] = ContextVar("command_flags", default=None)
+_FLAGS = {"n_draws": "--draws", "random_state": "--seed"}
+
+
+@contextmanager
+def worded_for_command(flags: Collection[str]) -> Iterator[None]:
+    """Within the block, messages name these flags in place of Python's arguments."""
+    token = _command_flags.set(flags)
+    try:
+        yield
+    finally:
+        _command_flags.reset(token)
+
+
+def option(name: str, in_python: str | None = None) -> str:
+    """An option as its user writes it: `name=`, unless Python has another way, or a command's `--name`."""
+    if _command_flags.get() is None:
+        return in_python or f"{name}="
+    return _FLAGS.get(name, "--" + name.replace("_", "-"))
+
+
+def advice(sentence: str, name: str, in_python: str | None = None) -> str:
+    """A space and the sentence, with the option in place of `{}`; or nothing, in a command that lacks the option."""
+    flags, written = _command_flags.get(), option(name, in_python)
+    return " " + sentence.format(written) if flags is None or written in flags else ""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """From the user's own line, so that Python shows it once for each place."""
+    level, frame, package = 1, inspect.currentframe(), os.path.dirname(__file__) + os.sep
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def shortened(value: Any) -> str:
+    short = reprlib.Repr()
+    short.maxother = 60
+    return short.repr(value)
 
 
 def suggestion(name: Any, known: Iterable[Any]) -> str:

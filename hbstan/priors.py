@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hbstan.archive import saved
 from hbstan.arrays import Array, log_gamma_draws
-from hbstan.errors import OptionError, check_between
+from hbstan.errors import OptionError, check_between, shortened
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +61,6 @@ class PositivePrior(Prior):
         raise NotImplementedError
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class Gamma(PositivePrior):
     """Gamma distribution with mean `shape / rate`."""
@@ -80,7 +78,6 @@ class Gamma(PositivePrior):
         return log_gamma_draws(np.full(size, float(self.shape)), rng) - math.log(self.rate)
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class Exponential(PositivePrior):
     """Exponential distribution with mean `1 / rate`."""
@@ -97,7 +94,6 @@ class Exponential(PositivePrior):
         return Gamma(1, self.rate).log_draws(size, rng)
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class LogNormal(PositivePrior):
     """The logarithm is normal, with mean `mu` and standard deviation `sigma`."""
@@ -116,7 +112,6 @@ class LogNormal(PositivePrior):
         return rng.normal(self.mu, self.sigma, size)
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class Pareto(PositivePrior):
     """Density proportional to `x ** -(shape + 1)` above `minimum`. For concentrations only."""
@@ -135,7 +130,6 @@ class Pareto(PositivePrior):
         return math.log(self.minimum) + rng.standard_exponential(size) / self.shape
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class HalfNormal(PositivePrior):
     """The size of a normal variable with standard deviation `scale`."""
@@ -158,7 +152,6 @@ def _student_t(x: Array, df: float) -> Array:
     return constant - (df + 1) / 2 * np.log1p(x**2 / df)
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class HalfStudentT(PositivePrior):
     """The size of a Student-t variable. One degree of freedom is the half-Cauchy."""
@@ -177,7 +170,6 @@ class HalfStudentT(PositivePrior):
         return np.log(np.abs(rng.standard_t(self.df, size)) * self.scale)
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class LogLogistic(PositivePrior):
     """Median `scale`, with polynomial tails. `LogLogistic(1, 1)` has density `1 / (1 + x) ** 2`."""
@@ -196,13 +188,17 @@ class LogLogistic(PositivePrior):
         return rng.logistic(math.log(self.scale), 1 / self.shape, size)
 
 
+def described(value: Any) -> str:
+    """A prior or a fixed value, in a few words."""
+    return repr(value) if isinstance(value, Prior) else f"fixed at {shortened(value)}"
+
+
 def check_scale_prior(name: str, prior: Any) -> PositivePrior:
     if not isinstance(prior, PositivePrior) or isinstance(prior, Pareto):
         raise OptionError(f"{name} needs a prior that reaches zero, such as HalfNormal(1), not {prior!r}.")
     return prior
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class Spread(Prior):
     """A prior for a concentration, stated on how much groups differ on the logit scale.
@@ -217,7 +213,6 @@ class Spread(Prior):
         check_scale_prior("Spread", self.prior)
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class Beta(Prior):
     """A prior for a base rate, with mean `a / (a + b)`."""
@@ -226,7 +221,6 @@ class Beta(Prior):
     b: float
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class Dirichlet(Prior):
     """A prior for a base distribution. `a` is one number for all levels, or one per level."""
@@ -240,7 +234,6 @@ class Dirichlet(Prior):
             object.__setattr__(self, "a", tuple(np.ravel(self.a).tolist()))
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class LogitStudentT(Prior):
     """A prior for a base rate: its logit is Student-t."""
@@ -254,7 +247,6 @@ class LogitStudentT(Prior):
         return _student_t((logit - self.location) / self.scale, self.df) - math.log(self.scale)
 
 
-@saved
 @dataclass(frozen=True, repr=False)
 class BetaConjugate(Prior):
     """The joint prior on a Beta's two shapes, proportional to `p**a * q**b / B(a, b)**m`.

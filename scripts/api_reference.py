@@ -8,7 +8,7 @@ from typing import Any
 import hbstan as hb
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-SHARED = ("diagnostics", "plot", "population", "report", "to_stan")
+SHARED = ("diagnostics", "fitted_to", "plot", "population", "report", "schema", "to_stan")
 
 
 def _signature(name: str, function: Any) -> str:

@@ -4,8 +4,10 @@
 //
 // theta is integrated out, so groups appear only through totals and nodes (functions/rising.stanfunctions).
 // The tables' levels lie end to end. The base's logits and the concentrations are a map of z, chosen to make z
-// nearly standard normal (hbstan/inference/whitening.py); a fixed hyperparameter is one that z does not move.
+// nearly standard normal (hbstan/pooling/dirichlet/whitening.py); a fixed hyperparameter is one that z does not move.
+// target is the normalised density of z and the observations in their order, unless the prior is the conjugate one.
 functions {
+  #include functions/maps.stanfunctions
   #include functions/priors.stanfunctions
   #include functions/rising.stanfunctions
 }
@@ -30,12 +32,13 @@ data {
   vector[M] map_value;
   array[M] int<lower=1, upper=P> map_column;
   array[L + 1] int<lower=1, upper=M + 1> map_start;
-  int<lower=0, upper=1> funnel; // the logits narrow, and drift to the pooled ones, as the concentration grows
+  int<lower=0, upper=1> funnel; // the logits narrow, and move to the pooled ones, as the concentration grows
   vector<lower=0>[T] odds;
   array[P] int<lower=1, upper=T> z_table;
   vector<lower=0, upper=1>[P] z_floor;
   vector<lower=0, upper=1>[T] table_floor;
-  vector[L] drift;
+  vector[L] to_pooled;
+  real log_jacobian; // of the linear part of the map
 
   vector<lower=0>[L] base_dirichlet; // zero when the base has another prior
   vector[3] base_logit_t; // df, location and scale for two levels; unused if df is 0
@@ -51,9 +54,14 @@ transformed data {
   array[T] int first = table_start[1 : T];
   array[T] int second;
   vector[T] log_size;
+  real log_constant = log_jacobian
+                      + T
+                        * (log_prior_constant(family, family_parameters[1], family_parameters[2]) - on_spread * log2());
   for (t in 1 : T) {
     second[t] = first[t] + 1;
     log_size[t] = log(table_start[t + 1] - first[t]);
+    vector[table_start[t + 1] - first[t]] shapes = base_dirichlet[first[t] : table_start[t + 1] - 1];
+    log_constant += shapes[1] > 0 ? lgamma(sum(shapes)) - sum(lgamma(shapes)) : 0;
   }
   vector[L] base_exponent = level_total + base_dirichlet;
 }
@@ -65,17 +73,16 @@ model {
   vector[T] free = free_centre + moved;
   vector[L] logits;
   if (funnel) {
-    vector[T] width = (1 + odds) ./ (1 + odds .* exp(moved));
-    vector[P] variance = z_floor + (1 - z_floor) .* width[z_table];
-    vector[T] pooled = 1 - width ./ (table_floor + (1 - table_floor) .* width);
-    logits = centre + drift .* pooled[table]
+    vector[T] width = funnel_width(moved, odds);
+    vector[P] variance = floored(width[z_table], z_floor);
+    vector[T] pooled = 1 - width ./ floored(width, table_floor);
+    logits = centre + to_pooled .* pooled[table]
              + csr_matrix_times_vector(L, P, map_value, map_column, map_start, z .* sqrt(variance));
     target += 0.5 * sum(log(variance));
   } else {
     logits = centre + csr_matrix_times_vector(L, P, map_value, map_column, map_start, z);
   }
-  vector[T] log_normaliser = log(csr_matrix_times_vector(T, L, ones, levels, table_start, exp(logits)));
-  vector[L] log_base = logits - log_normaliser[table];
+  vector[L] log_base = log_normalised(logits, table, table_start, ones, levels);
   vector[T] log_concentration;
 
   if (on_spread) {
@@ -90,8 +97,7 @@ model {
   } else {
     log_concentration = free;
     if (family == pareto_code()) {
-      // its minimum + exp(free)
-      log_concentration = log(family_parameters[1] + exp(free));
+      log_concentration = log_above(free, family_parameters[1]);
       target += sum(free - log_concentration);
     }
     target += positive_prior(log_concentration, family, family_parameters[1], family_parameters[2]);
@@ -100,7 +106,7 @@ model {
   log_shape[1 : L] = log_base + log_concentration[table];
   log_shape[L + 1 : L + T] = log_concentration;
   if (base_logit_t[1] > 0) {
-    target += student_t_lupdf(logits[first] - logits[second] | base_logit_t[1], base_logit_t[2], base_logit_t[3]);
+    target += student_t_lpdf(logits[first] - logits[second] | base_logit_t[1], base_logit_t[2], base_logit_t[3]);
   }
   if (conjugate) {
     vector[T] a = exp(log_shape[first]);
@@ -109,6 +115,6 @@ model {
     target += -conjugate_parameters[3] * sum(lgamma(a) + lgamma(b) - lgamma(a + b));
   }
 
-  target += dot_product(base_exponent, log_base);
+  target += log_constant + dot_product(base_exponent, log_base);
   target += log_rising_sum(log_shape, node, weight, owner);
 }

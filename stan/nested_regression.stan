@@ -6,7 +6,9 @@
 // Effects and coef are Gaussian, so they are integrated out. A group is the upper triangle of [x y]' [x y], with
 // each entry held as a vector over the groups. Integrating out one standard normal direction is a rank-one update,
 // and a parent's entries are the sums of its children's.
+// target is the normalised density of the parameters and y.
 functions {
+  #include functions/maps.stanfunctions
   #include functions/priors.stanfunctions
 }
 data {
@@ -35,6 +37,16 @@ transformed data {
   }
   vector[groups[1]] ones = ones_vector(groups[1]);
   array[groups[1]] int children = linspaced_int_array(groups[1], 1, groups[1]);
+  vector[choose(Q, 2)] shape = uniform_correlation_shapes(Q);
+  real log_constant = log_prior_constant(half_student_t_code(), 3, 1) - 0.5 * N * log(2 * pi()) - P * log(coef_scale)
+                      + (limited > 0) * log2();
+  for (d in 1 : D) {
+    log_constant += Q * log_prior_constant(family, family_parameters[1], family_parameters[2])
+                    - 0.5 * choose(Q + 1, 2) * log(groups[d]);
+    for (each in shape) {
+      log_constant -= lbeta(each, 0.5);
+    }
+  }
 }
 parameters {
   // Scaled by the amount of data behind each, so that warm-up starts with a fair metric.
@@ -43,22 +55,14 @@ parameters {
   array[D] vector[choose(Q, 2)] z_correlation;
 }
 transformed parameters {
-  array[D] matrix[Q, Q] root = rep_array(rep_matrix(0, Q, Q), D); // Cholesky factors of the effects' covariances
+  array[D] matrix[Q, Q] root; // Cholesky factors of the effects' covariances
   real lprior = positive_prior([log_sigma]', half_student_t_code(), 3, 1);
   for (d in 1 : D) {
     vector[Q] log_scale = z_scale[d] / sqrt(groups[d]);
-    lprior += positive_prior(log_scale, family, family_parameters[1], family_parameters[2]);
-    for (i in 1 : Q) {
-      real left = exp(log_scale[i]);
-      for (j in 1 : i - 1) {
-        // LKJ(1) makes the partial correlations independent Betas
-        real angle = z_correlation[d, choose(i - 1, 2) + j] / sqrt(groups[d]);
-        root[d, i, j] = left * tanh(angle);
-        left /= cosh(angle);
-        lprior += -(Q + 1 - j) * log(cosh(angle));
-      }
-      root[d, i, i] = left;
-    }
+    vector[choose(Q, 2)] angle = z_correlation[d] / sqrt(groups[d]);
+    root[d] = covariance_root(log_scale, angle);
+    lprior += positive_prior(log_scale, family, family_parameters[1], family_parameters[2])
+              - 2 * dot_product(shape, log(cosh(angle)));
   }
 }
 model {
@@ -98,7 +102,7 @@ model {
       top[r, c] = value;
     }
   }
-  target += lprior - N * log_sigma;
+  target += log_constant + lprior - N * log_sigma;
   matrix[P, P] precision_root = cholesky_decompose(add_diag(top[1 : P, 1 : P], coef_scale ^ -2));
   vector[P] whitened = mdivide_left_tri_low(precision_root, top[1 : P, M]);
   target += 0.5 * (dot_self(whitened) - top[M, M]) - sum(log(diagonal(precision_root)));

@@ -3,6 +3,7 @@
 //   hidden = tanh(x * input),  logits = hidden * output + bias
 //
 // The weights are standard normal, times their prior standard deviations. x's first column is all ones.
+// target is the normalised density of the weights and the observations in their order.
 data {
   int<lower=1> N; // distinct rows
   int<lower=1> D; // inputs
@@ -21,6 +22,7 @@ transformed data {
   matrix[N, D] doubled = diag_post_multiply(x, 2 * input_sd);
   vector[K] ones = ones_vector(K);
   row_vector[H] halves = rep_row_vector(0.5, H);
+  real log_constant = -0.5 * (D * H + H * K + K) * log(2 * pi());
 }
 parameters {
   matrix[D, H] input;
@@ -30,7 +32,7 @@ parameters {
 model {
   matrix[H, K] weights = 2 * output_sd * output;
   matrix[N, K] logits = inv_logit(doubled * input) * weights + rep_matrix(bias_sd * bias - halves * weights, N);
-  target += -0.5 * (sum(square(input)) + sum(square(output)) + dot_self(bias));
+  target += log_constant - 0.5 * (sum(square(input)) + sum(square(output)) + dot_self(bias));
   target += dot_product(to_vector(count), to_vector(logits));
   if (many_labels) {
     target += -dot_product(total, log1p_exp(logits) * ones);

@@ -6,7 +6,9 @@
 //
 // A "cell" is a set of innermost groups that share a mean. Siblings without covariates share a cell and
 // their counts pool into nodes; otherwise each group is a cell and keeps its own counts.
+// target is the normalised density of z and the trials in their order.
 functions {
+  #include functions/maps.stanfunctions
   #include functions/priors.stanfunctions
   #include functions/rising.stanfunctions
 }
@@ -34,6 +36,7 @@ data {
   int<lower=0> P; // logit(base), coef and the concentrations are centre + map * z[1:P]
   vector[C + D + 2] centre;
   matrix[C + D + 2, P] map;
+  real log_jacobian; // of that map
 
   vector<lower=0>[2] base_dirichlet;
   vector[3] base_logit_t; // df, location, scale; unused if df is 0
@@ -42,6 +45,14 @@ data {
   vector[2] family_parameters;
   int<lower=0, upper=1> on_spread;
 }
+transformed data {
+  real log_constant = log_jacobian - 0.5 * N * log(2 * pi())
+                      + (D + 1)
+                        * (log_prior_constant(family, family_parameters[1], family_parameters[2]) - on_spread * log2());
+  if (base_dirichlet[1] > 0) {
+    log_constant -= lbeta(base_dirichlet[1], base_dirichlet[2]);
+  }
+}
 parameters {
   vector[P + N] z;
 }
@@ -49,7 +60,7 @@ transformed parameters {
   vector[C] coef;
   vector[D + 1] log_concentration;
   vector[N + 1] logits; // the root, then the outer groups
-  real lprior = 0;
+  real lprior = log_constant;
   {
     vector[C + D + 2] mapped = centre + map * z[1 : P];
     vector[D + 1] free = mapped[C + 2 : C + D + 2];
@@ -67,8 +78,7 @@ transformed parameters {
     } else {
       log_concentration = free;
       if (family == pareto_code()) {
-        // its minimum + exp(free)
-        log_concentration = log(family_parameters[1] + exp(free));
+        log_concentration = log_above(free, family_parameters[1]);
       }
       lprior += positive_prior(log_concentration, family, family_parameters[1], family_parameters[2])
                 + sum(free - log_concentration);
@@ -87,7 +97,7 @@ transformed parameters {
     vector[n] variance = (1 + 0.5 / a) ./ a + (1 + 0.5 / b) ./ b;
     vector[n] precision = inv(variance) + information[first : last];
     vector[n] pull = (0.5 / b - 0.5 / a) ./ variance + information[first : last] .* (estimate[first : last] - above);
-    vector[n] step = pull ./ precision + z[P + first : P + last] ./ sqrt(precision);
+    vector[n] step = along_axes(pull, precision, z[P + first : P + last]);
     logits[first + 1 : last + 1] = above + step;
     // The Beta's log density of a logit, with its large terms cancelled, and the Jacobian of step.
     lprior += dot_product(a, step) - concentration * sum(log1p(rate .* expm1(step)));

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import hbstan as hb
-from hbstan.archive import FORMAT_VERSION
+from hbstan.saving.codec import FORMAT_VERSION
 
 SAVED = Path(__file__).parent / "saved"
 SURGICAL = {"group": "hospital", "successes": "deaths", "trials": "operations"}

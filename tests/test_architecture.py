@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import hbstan
@@ -11,17 +12,20 @@ LAYERS = [
     "paths",
     "budgets",
     "arrays",
-    "archive",
     "priors",
     "aliases",
     "engine",
     "tables",
-    "files",
-    "posterior",
-    "inference",
-    "analysis",
+    "saving",
+    "mcmc",
+    "classification",
+    "regression",
+    "pooling",
+    "networks",
+    "sequences",
     "reports",
     "models",
+    "loading",
     "cli",
     "__main__",
 ]
@@ -62,3 +66,19 @@ def test_only_the_engine_knows_cmdstan():
         for module, path in MODULES.items()
         if {"cmdstanpy", "subprocess", "rattler"} & {name.split(".")[0] for name in imports(path)}
     } == {"engine"}
+
+
+def test_the_reader_of_format_1_imports_no_live_class():
+    used = {name for name in imports(MODULES["hbstan.saving.format_1"]) if name in MODULES}
+    assert used == {"hbstan.saving.codec"}
+
+
+def test_models_holds_the_public_classes_and_two_bases():
+    trees = [ast.parse(path.read_text(encoding="utf-8")) for path in (ROOT / "models").glob("*.py")]
+    classes = {node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)}
+    assert classes == {*hbstan.models.MODULES, "Model", "Classifier"}
+
+
+def test_the_command_line_asks_models_only_what_is_public():
+    for path in (ROOT / "cli").glob("*.py"):
+        assert not re.findall(r"\bmodel\._\w+", path.read_text(encoding="utf-8")), path.name

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 import hbstan as hb
-from hbstan.analysis.held_out import HeldOut
+from hbstan.classification.held_out import HeldOut
+from hbstan.cli.files.sheet import gathered
 from hbstan.cli.roles import chosen_features, feature_roles, roles_of
 from hbstan.cli.session import Session, note
 from hbstan.errors import OptionError, check_whole
-from hbstan.files.sheet import gathered
 from hbstan.tables import labels
 
 MODELS = {
@@ -65,7 +66,7 @@ def _cross_validated(model: Any, X: pd.DataFrame, y: Any, weight: pd.Series | No
     if not tested.any():
         return model.held_out_.scores
     for held in (fold == number for number in np.unique(fold[tested])):
-        part = model._variant().fit(X[~held], y[~held], sizes[~held])
+        part = clone(model).set_params(random_state=model.seed_).fit(X[~held], y[~held], sizes[~held])
         chance[np.ix_(held, labels.find(classes, pd.Index(part.classes_)))] = part.predict_proba(X[held])
         if not part.diagnostics().ok:
             note("A fold's fit failed its checks, so the scores are approximate.")

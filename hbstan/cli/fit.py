@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import hbstan as hb
+from hbstan.cli.files.sheet import gathered
 from hbstan.cli.roles import chosen_features, feature_roles, rate_roles, roles_of
 from hbstan.cli.session import Session, note
 from hbstan.errors import OptionError
-from hbstan.files.sheet import gathered
 
 
 def _prior_options(session: Session) -> dict[str, Any]:

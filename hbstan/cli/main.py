@@ -5,13 +5,12 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 
-from hbstan.cli.messages import for_the_shell
 from hbstan.cli.parser import build_parser
 from hbstan.engine.signals import cleaning_up_first
-from hbstan.errors import ConvergenceWarning, DataWarning, HbstanError, MissingValueError
+from hbstan.errors import ConvergenceWarning, DataWarning, HbstanError, MissingValueError, advice, worded_for_command
 
 _MODULES = {"classify": "classify", "predict": "saved", "update": "saved", "report": "saved"}
 
@@ -20,6 +19,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(arguments)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace", **({} if sys.stdout.isatty() else {"encoding": "utf-8"}))
+    with worded_for_command(args.own_options):
+        return _status_of(args)
+
+
+def _status_of(args: argparse.Namespace) -> int:
     try:
         with cleaning_up_first(), ExitStack() as cleanup, warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the command says so itself
@@ -35,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("HBSTAN_DEBUG"):
             raise
-        print(f"hbstan: error: {_message(error, args.own_options)}", file=sys.stderr)
+        print(f"hbstan: error: {_message(error)}", file=sys.stderr)
         return 1
 
 
@@ -54,13 +58,13 @@ def _run(args: argparse.Namespace, cleanup: ExitStack) -> int:
     return getattr(module, args.command)(Session(args, cleanup))
 
 
-def _message(error: Exception, options: Collection[str]) -> str:
+def _message(error: Exception) -> str:
     from hbstan.paths import is_out_of_room, no_room
     from hbstan.tables.display import printable
 
     if isinstance(error, HbstanError):
-        remedy = " To leave out such rows, pass --missing drop." * isinstance(error, MissingValueError)
-        message = for_the_shell(f"{error}{remedy}", options)
+        remedy = advice("To leave out such rows, pass {} drop.", "missing") * isinstance(error, MissingValueError)
+        message = f"{error}{remedy}"
     elif is_out_of_room(error):
         message = no_room()
     elif isinstance(error, OSError) and error.filename:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from hbstan.cli.files.columns import Role
+from hbstan.cli.files.reader import Reader
 from hbstan.cli.session import Session
-from hbstan.files.columns import Role
-from hbstan.files.reader import Reader
 
 
 def roles_of(**columns: Any) -> dict[Any, Any]:

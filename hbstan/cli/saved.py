@@ -7,21 +7,22 @@ from typing import Any
 import pandas as pd
 
 import hbstan as hb
+from hbstan.cli.files.columns import Role
+from hbstan.cli.files.reader import Reader
+from hbstan.cli.files.sheet import gathered
 from hbstan.cli.roles import rate_roles, roles_of
 from hbstan.cli.session import FAILED_CHECKS, Session, note
 from hbstan.errors import DataError, OptionError
-from hbstan.files.columns import Role
-from hbstan.files.reader import Reader
-from hbstan.files.sheet import gathered
 from hbstan.tables import bins, frames, labels
-from hbstan.tables.rates import count_rates
+from hbstan.tables.rates import RateColumns, count_rates
+from hbstan.tables.schema import Schema, Task
 
 Tables = Iterator[pd.DataFrame]
 
 
 def predict(session: Session) -> int:
     model = hb.load(session.args.saved_model)
-    apply = _BY_MODEL.get(type(model).__name__, _classes)
+    apply = _BY_TASK[model.schema().task]
     for name, users in _USED_BY.items():
         if getattr(session.args, name) and apply not in users:
             raise OptionError(f"--{name.replace('_', '-')} does not apply to a {type(model).__name__}. Leave it out.")
@@ -30,10 +31,10 @@ def predict(session: Session) -> int:
 
 def update(session: Session) -> int:
     model = hb.load(session.args.saved_model)
-    if not isinstance(model, hb.HierarchicalBeta):
+    if model.schema().task != "rates":
         raise OptionError(f"update takes a model of rates, not a {type(model).__name__}. Fit it again to all the data.")
-    roles = _counting_roles(model)
-    model.partial_fit(session.reader(list(roles)).chunks(roles, _rate_labels(model)))
+    roles = _counting_roles(model.schema())
+    model.partial_fit(session.reader(list(roles)).chunks(roles, _known_labels(model.schema())))
     if not session.args.save:
         note("The saved model is unchanged. To keep this fit, pass --save.")
     return session.deliver(model, [model.summary(interval=session.args.interval)])
@@ -58,13 +59,9 @@ def _labelled(results: pd.DataFrame, rows: pd.DataFrame, keep: list[str]) -> pd.
     return results.set_axis(pd.MultiIndex.from_frame(rows[keep])) if keep else results
 
 
-def _feature_roles(model: Any) -> tuple[dict[Any, Role], dict[Any, pd.Index]]:
-    """How to read each feature, and its known levels."""
-    encoding = model.design_.features if hasattr(model, "design_") else getattr(model, "encoding_", None)
-    levels = encoding.levels if encoding else dict(zip(model.features_, model._levels()))
-    numeric = [name for name, each in levels.items() if bins.is_binned(each) or frames.is_number_column(each)]
-    numeric += encoding.numeric if encoding else []
-    return roles_of(category=list(levels), measure=numeric), levels
+def _feature_roles(schema: Schema) -> dict[Any, Role]:
+    numeric = [name for name, each in schema.labels.items() if bins.is_binned(each) or frames.is_number_column(each)]
+    return roles_of(category=list(schema.labels), measure=[*numeric, *schema.numbers])
 
 
 def _classes(session: Session, model: Any) -> Tables:
@@ -82,45 +79,46 @@ def _classes(session: Session, model: Any) -> Tables:
         table.insert(0, "prediction", model.classes_[chance.to_numpy().argmax(axis=1)])
         return table if costs is None else pd.concat([hb.decide(chance, costs), table], axis=1)
 
-    return _by_row(session, session.reader(model.features_), *_feature_roles(model), apply)
+    return _by_row(
+        session, session.reader(model.features_), _feature_roles(model.schema()), model.schema().labels, apply
+    )
 
 
 def _density(session: Session, model: Any) -> Tables:
     def apply(chunk: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame({"log_probability": model.score_samples(chunk[model.features_])}, chunk.index)
 
-    return _by_row(session, session.reader(model.features_), *_feature_roles(model), apply)
+    return _by_row(
+        session, session.reader(model.features_), _feature_roles(model.schema()), model.schema().labels, apply
+    )
 
 
 def _tier_labels(groups: pd.Index) -> dict[Any, Any]:
     return {name: groups.unique(level) for level, name in enumerate(groups.names)}
 
 
-def _covariate_roles(model: Any) -> dict[Any, Role]:
-    if not model.groups_.columns.covariates:
-        return {}
-    return roles_of(category=list(model.groups_.features.levels), measure=model.groups_.features.numeric)
+def _known_labels(schema: Schema) -> dict[Any, Any]:
+    return schema.labels | _tier_labels(schema.groups)
 
 
-def _counting_roles(model: Any) -> dict[Any, Role]:
-    columns = model.groups_.columns
-    return _covariate_roles(model) | rate_roles(columns.group, columns.successes, columns.trials, columns.expected)
+def _covariate_roles(schema: Schema) -> dict[Any, Role]:
+    return roles_of(category=list(schema.labels), measure=schema.numbers)
 
 
-def _rate_labels(model: Any) -> dict[Any, Any]:
-    covariates = model.groups_.features.levels if model.groups_.columns.covariates else {}
-    return covariates | _tier_labels(model.groups_.table.index)
+def _counting_roles(schema: Schema) -> dict[Any, Role]:
+    columns = RateColumns(**schema.columns)
+    return _covariate_roles(schema) | rate_roles(columns.group, columns.successes, columns.trials, columns.expected)
 
 
-def _refuse_new_counts(session: Session, model: Any) -> None:
+def _refuse_new_counts(session: Session, schema: Schema) -> None:
     """Predictions ignore the file's outcomes, so any but those that were fitted would seem to have been used."""
-    columns, fitted = replace(model.groups_.columns, covariates=[], expected=None), model.groups_.table
+    columns, fitted = replace(RateColumns(**schema.columns), covariates=[], expected=None), schema.counts
     reader = session.reader(columns.group, note=lambda _: None)
     if reader.has(columns.trials or columns.successes):
         chunks = reader.chunks(rate_roles(columns.group, columns.successes, columns.trials, None))
         given = count_rates((chunk.dropna() for chunk in chunks), columns).frame()  # a blank is there to be predicted
         rows = labels.find(fitted.index, given.index)
-        if (given.to_numpy() == fitted[["successes", "trials"]].to_numpy()[rows] * (rows >= 0)[:, None]).all():
+        if (given.to_numpy() == fitted.to_numpy()[rows] * (rows >= 0)[:, None]).all():
             return
     raise DataError(
         f"Column {columns.successes!r} holds counts that the model was not fitted to, and predict would ignore them. "
@@ -129,23 +127,24 @@ def _refuse_new_counts(session: Session, model: Any) -> None:
 
 
 def _rates(session: Session, model: Any) -> Tables:
-    args, columns = session.args, model.groups_.columns
+    args, schema = session.args, model.schema()
+    columns = RateColumns(**schema.columns)
     reader = session.reader(columns.group)
     if reader.has(columns.successes):
-        _refuse_new_counts(session, model)
-    optional = _covariate_roles(model) | roles_of(number=[columns.expected, columns.expected and columns.trials])
+        _refuse_new_counts(session, schema)
+    optional = _covariate_roles(schema) | roles_of(number=[columns.expected, columns.expected and columns.trials])
     roles = {name: role for name, role in optional.items() if reader.has(name)} | roles_of(label=columns.group)
 
     def apply(chunk: pd.DataFrame) -> pd.DataFrame:
         return model.summary(chunk, interval=args.interval, allow_new=args.allow_new)
 
-    return _by_row(session, reader, roles, _rate_labels(model), apply)
+    return _by_row(session, reader, roles, _known_labels(schema), apply)
 
 
 def _counts(session: Session, model: Any) -> Tables:
     """Known groups' distributions or, if the file has counts, those of new groups with these counts."""
-    columns, levels = model.columns_, model._levels()[0].tolist()
-    group = list(model._groups().names)
+    schema = model.schema()
+    columns, levels, group = schema.columns, schema.labels[schema.columns["level"]].tolist(), list(schema.groups.names)
     reader = session.reader([*group, *levels])
     long_form = columns["level"] is not None and reader.has(columns["level"])
     if session.args.keep and (long_form or any(map(reader.has, levels))):
@@ -162,20 +161,20 @@ def _counts(session: Session, model: Any) -> Tables:
             session,
             reader,
             roles_of(label=group),
-            _tier_labels(model._groups()),
+            _tier_labels(schema.groups),
             lambda chunk: model.predict_proba(chunk, allow_new=session.args.allow_new),
         )
 
 
 def _objects(session: Session, model: Any) -> Tables:
     """The rows are candidates: for the category that each names, or for the exemplar's."""
-    features, group = model._features(), list(model._groups().names)
-    known = dict(zip(features, model._levels()))
+    schema = model.schema()
+    features, group = schema.columns["features"], list(schema.groups.names)
 
     def rows(path: str | None, extra: dict[Any, Role]) -> pd.DataFrame:
         reader = session.reader(features, path)
         roles = extra | roles_of(category=[name for name in features if reader.has(name)])
-        return gathered(reader.chunks(roles, known))
+        return gathered(reader.chunks(roles, schema.labels))
 
     args = session.args
     candidates = rows(None, roles_of(copy=args.keep, label=[] if args.exemplar else group))
@@ -184,15 +183,15 @@ def _objects(session: Session, model: Any) -> Tables:
 
 
 def _lines(session: Session, model: Any) -> Tables:
-    args, group = session.args, model.columns_["group"]
-    roles, known = _feature_roles(model)
+    args, schema = session.args, model.schema()
+    group, roles = schema.columns["group"], _feature_roles(schema)
     reader = session.reader([*group, *roles])
     roles |= roles_of(label=[name for name in group if reader.has(name) or not args.allow_new])
     return _by_row(
         session,
         reader,
         roles,
-        known | _tier_labels(model.groups_),
+        _known_labels(schema),
         lambda chunk: model.predict_interval(chunk, interval=args.interval, allow_new=args.allow_new),
     )
 
@@ -201,17 +200,18 @@ def _sequences(session: Session, model: Any) -> Tables:
     args = session.args
     if args.header_rows is not None or args.transpose or args.where or args.na_values or args.missing == "drop":
         raise OptionError("A language model reads lines of text, not a table. Leave out the options for tables.")
-    sequences = session.sequences(None, args.characters or model._reads_characters())
+    sequences = session.sequences(None, args.characters or model.schema().characters)
     yield pd.DataFrame({"tokens": sequences.map(len), "log_probability": model.log_probability(sequences).to_numpy()})
 
 
-_BY_MODEL: dict[str, Callable[[Session, Any], Tables]] = {
-    "HierarchicalBeta": _rates,
-    "DirichletMultinomial": _counts,
-    "Overhypothesis": _objects,
-    "ProductOfCategoricals": _density,
-    "NestedRegression": _lines,
-    "NGramModel": _sequences,
+_BY_TASK: dict[Task, Callable[[Session, Any], Tables]] = {
+    "rates": _rates,
+    "counts": _counts,
+    "objects": _objects,
+    "classes": _classes,
+    "density": _density,
+    "responses": _lines,
+    "sequences": _sequences,
 }
 _USED_BY = {
     "costs": (_classes,),

@@ -13,13 +13,12 @@ from typing import Any
 
 import pandas as pd
 
-from hbstan.cli.messages import for_the_shell
-from hbstan.errors import HbstanError, OptionError
-from hbstan.files.ledger import Ledger, Note
-from hbstan.files.options import Condition, ReadOptions
-from hbstan.files.reader import Reader
-from hbstan.files.sources import local_file, open_bytes, text_head
-from hbstan.files.writer import write_tables
+from hbstan.cli.files.ledger import Ledger, Note
+from hbstan.cli.files.options import Condition, ReadOptions
+from hbstan.cli.files.reader import Reader
+from hbstan.cli.files.sources import local_file, open_bytes, text_head
+from hbstan.cli.files.writer import write_tables
+from hbstan.errors import HbstanError, OptionError, advice
 from hbstan.paths import replacing
 from hbstan.tables.display import printable
 
@@ -47,10 +46,9 @@ class Session:
 
     def _check_outputs(self) -> None:
         """Before the work starts, so that none is lost."""
-        given = vars(self.args)
-        taken = [given.get(name) for name in ("file", "saved_model", "costs", "test", "exemplar")]
+        taken = [getattr(self.args, name, None) for name in ("file", "saved_model", "costs", "test", "exemplar")]
         for name in ("output", "report", "save"):
-            if (path := given.get(name)) in (None, "-") or (
+            if (path := getattr(self.args, name, None)) in (None, "-") or (
                 os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
             ):
                 continue
@@ -59,7 +57,7 @@ class Session:
                     f"Cannot write --{name} {path}: it must be a file in a folder that exists and is writable."
                 )
             replaces_its_model = name == "save" and self.args.command == "update"
-            others = [other for other in taken if not (replaces_its_model and other is given["saved_model"])]
+            others = [other for other in taken if not (replaces_its_model and other is self.args.saved_model)]
             if any(other and Path(other).resolve() == Path(path).resolve() for other in others):
                 raise OptionError(f"--{name} {path} would overwrite another file of this command. Choose another name.")
             if name == "output" and Path(path).suffix.lower() in _OTHER_FORMATS:
@@ -112,10 +110,10 @@ class Session:
         if getattr(args, "report", None):
             model.report(args.report)
         if not diagnostics.ok:
-            note(for_the_shell(" ".join([diagnostics.verdict(), *diagnostics.problems]), args.own_options))
+            note(" ".join([diagnostics.verdict(), *diagnostics.problems]))
             if not args.force:
-                advice = "Pass --force to have them anyway. Pass --report to see what went wrong."
-                note(for_the_shell(f"No results were written. {advice}", args.own_options))
+                report = advice("Pass {} to see what went wrong.", "report")
+                note(f"No results were written. Pass --force to have them anyway.{report}")
                 return FAILED_CHECKS
             tables = (table.assign(passed_checks=False) for table in tables)
         if getattr(args, "save", None):
@@ -126,8 +124,5 @@ class Session:
             with replacing(args.output) as scratch, open(scratch, "w", encoding="utf-8", newline="") as stream:
                 write_tables(tables, stream, form)
         if form == "table" and args.output is None and args.command != "predict":
-            print(
-                f"\n{printable(model._heading().fitted_to)}.\n"
-                + "\n".join(map(printable, repr(diagnostics).splitlines()))
-            )
+            print(f"\n{printable(model.fitted_to())}.\n" + "\n".join(map(printable, repr(diagnostics).splitlines())))
         return 0 if diagnostics.ok else FAILED_CHECKS

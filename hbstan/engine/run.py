@@ -82,6 +82,11 @@ def log_density(program: str | Path, data: Data, parameters: Data) -> tuple[floa
     return float(row[0]), row[1:]
 
 
+def sparse_data(name: str, matrix: Any) -> dict[str, Any]:
+    """A CSR matrix as Stan's `csr_matrix_times_vector` takes it."""
+    return {f"{name}_value": matrix.data, f"{name}_column": matrix.indices + 1, f"{name}_start": matrix.indptr + 1}
+
+
 def _write_json(path: Path, values: Data) -> None:
     # stanio.write_stan_json streams value by value, which is several times slower.
     path.write_text(json.dumps(stanio.json.process_dictionary(values)))

@@ -2,53 +2,36 @@
 
 import functools
 import inspect
-import reprlib
-import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from hbstan import archive
-from hbstan.errors import ConvergenceWarning, DataError, NotFittedError, check_choice
-from hbstan.inference.plain import PlainProgram, no_twin
+from hbstan.engine.plain import PlainProgram, no_twin
+from hbstan.errors import NotFittedError, OptionError, check_choice, shortened
+from hbstan.mcmc.diagnostics import Diagnostics
+from hbstan.mcmc.draws import population_table
+from hbstan.mcmc.fit import Fit
+from hbstan.mcmc.sampling import Settings
+from hbstan.models import MODULES
 from hbstan.paths import PathLike
-from hbstan.posterior.diagnostics import Diagnostics
-from hbstan.posterior.draws import Run, Variable, population_table
-from hbstan.posterior.export import to_datatree
-from hbstan.posterior.sampling import Settings
 from hbstan.priors import Prior
 from hbstan.reports import page
+from hbstan.reports.plot_sets import Plots
+from hbstan.saving import codec
+from hbstan.saving.codec import Named, record_of
+from hbstan.tables.schema import Schema
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import DataTree
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-MOST_DRAWN_VALUES = 500_000_000
-Plots = dict[str, Callable[[Any], Any]]
-_answering: ContextVar["Model | None"] = ContextVar("answering", default=None)
-
-
-def fitting(method: Method) -> Method:
-    """Mark a method that fits. If it fails the model is left as it was; if the fit is poor, it warns."""
-
-    @functools.wraps(method)
-    def wrapper(self: "Model", *args: Any, **kwargs: Any) -> Any:
-        before = dict(vars(self))
-        try:
-            method(self, *args, **kwargs)
-        except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
-            raise
-        self._warn_if_failed()
-        return self
-
-    return cast(Method, wrapper)
+F = TypeVar("F", bound=Fit)
+_answering: ContextVar["Model[Any] | None"] = ContextVar("answering", default=None)
 
 
 def result(method: Method) -> Method:
@@ -58,10 +41,9 @@ def result(method: Method) -> Method:
     """
 
     @functools.wraps(method)
-    def wrapper(self: "Model", *args: Any, **kwargs: Any) -> Any:
-        self._require_fit()
+    def wrapper(self: "Model[Any]", *args: Any, **kwargs: Any) -> Any:
         if _answering.get() is not self:
-            self._warn_if_failed()
+            self.diagnostics().warn_if_failed()
         token = _answering.set(self)
         try:
             return method(self, *args, **kwargs)
@@ -71,54 +53,33 @@ def result(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-class Model:
-    """Constructors only store their options. What `fit` learns ends in an underscore, and is what is saved."""
+class Model(Generic[F]):
+    """A constructor only stores options. All that is learnt is one `Fit`, assigned last, so failing changes nothing."""
 
     n_chains: int
     n_draws: int
     random_state: Any
-    run_: Run
-    seed_: int
+    _fit_type: type[F]
+    _fitted: F | None = None
     _not_fitted: type[Exception] = NotFittedError
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if cls.__module__.startswith("hbstan."):
-            archive.saved(cls)
-
-    def summary(self) -> pd.DataFrame:
-        raise NotImplementedError
 
     def _priors(self) -> dict[str, str]:
         """The priors in force, by hyperparameter."""
         raise NotImplementedError
 
-    def _fitted_to(self) -> str:
-        """The size of the data, in words."""
-        raise NotImplementedError
-
-    def _variables(self) -> dict[str, Variable]:
-        """The sampled quantities."""
-        raise NotImplementedError
-
-    def _population(self) -> dict[str, Variable]:
-        return self._variables()
-
-    def _columns(self) -> dict[str, Any]:
-        """Which columns `fit` was given, by role."""
-        return getattr(self, "columns_", {})
-
     def _findings(self) -> dict[str, pd.DataFrame]:
         """Tables for the report, by title."""
-        return {"Summary": self.summary(), "Population": self.population()}
-
-    def _checks(self) -> dict[str, pd.DataFrame]:
-        """Predictive checks for the report, by title."""
         raise NotImplementedError
 
     def _plots(self) -> Plots:
-        """Functions that draw on the axes they are given, by name."""
         raise NotImplementedError
+
+    def _plain_program(self) -> PlainProgram:
+        no_twin(type(self).__name__)
+
+    @property
+    def seed_(self) -> int:
+        return self._fit.settings.seed
 
     def diagnostics(self) -> Diagnostics:
         """Whether the fit can be trusted (`.ok`), with R-hat, effective draws, divergences and remedies.
@@ -128,8 +89,28 @@ class Model:
         Diagnostics
             The verdict, the figures behind it, and each failed check with its remedy.
         """
-        self._require_fit()
-        return self.run_.diagnostics
+        return self._fit.run.diagnostics
+
+    def fitted_to(self) -> str:
+        """The size of the data, in words.
+
+        Returns
+        -------
+        str
+            Such as "12 groups, 208 successes in 2,814 trials".
+        """
+        return self._fit.fitted_to()
+
+    def schema(self) -> Schema:
+        """What the fitted model needs to be given, for a program that reads its input from a file.
+
+        Returns
+        -------
+        Schema
+            Its `task`, its `columns` by role, the known `labels` of each column, the features used as `numbers`, and
+            its `groups`.
+        """
+        return self._fit.schema()
 
     @result
     def population(self, *, interval: float = 0.95) -> pd.DataFrame:
@@ -145,18 +126,25 @@ class Model:
         DataFrame
             A row per hyperparameter: `median`, `lower` and `upper`.
         """
-        return population_table(self._population(), interval)
+        return population_table(self._fit.population(), interval)
 
     @result
-    def to_arviz(self) -> "DataTree":
+    def to_arviz(self, *, log_likelihood: bool = False) -> "DataTree":
         """An ArviZ DataTree of the sampled quantities and the sampler's statistics.
+
+        Parameters
+        ----------
+        log_likelihood
+            Add the pointwise log likelihood, for ArviZ's `loo`. For bags and categories it has a value per group,
+            with its distribution integrated out; for softmax regression and networks, one per training row, times
+            its weight.
 
         Returns
         -------
         DataTree
-            Groups `posterior` and, where chains ran, `sample_stats`.
+            Groups `posterior`, `sample_stats` where chains ran, and `log_likelihood` if asked for.
         """
-        return self._export({})
+        return self._fit.to_arviz(log_likelihood)
 
     def to_stan(self) -> PlainProgram:
         """The path of this model's plain Stan program, and the fitted data for it, ready for cmdstanpy.
@@ -166,11 +154,8 @@ class Model:
         program, data
             An `OptionError` says why, if the model or one of its options has no plain program.
         """
-        self._require_fit()
+        self.diagnostics()  # refuses an unfitted model
         return self._plain_program()
-
-    def _plain_program(self) -> PlainProgram:
-        no_twin(type(self).__name__)
 
     @result
     def plot(self, name: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
@@ -211,11 +196,11 @@ class Model:
             heading=self._heading(),
             findings=self._findings(),
             plots=self._plots(),
-            checks=self._checks(),
+            checks=self._fit.checks(),
             options={**self._options(), "random_state": self.seed_},
-            columns=self._columns(),
-            variables=self._variables(),
-            run=self.run_,
+            columns=self.schema().columns,
+            variables=self._fit.variables(),
+            run=self._fit.run,
         )
         page.write(path, content)
         return Path(path)
@@ -228,27 +213,26 @@ class Model:
         path
             The file to write.
         """
-        self._require_fit()
-        archive.write(path, self)
+        codec.write(path, self._stored())
 
     def __repr__(self) -> str:
         changed = [
-            f"{name}={_SHORT.repr(value)}"
+            f"{name}={shortened(value)}"
             for name, value in self._options().items()
             if repr(value) != repr(self._defaults()[name])
         ]
         lines = [f"{type(self).__name__}({', '.join(changed)})"]
         lines += [f"  {name}: {' '.join(prior.split())}" for name, prior in self._priors().items()]
-        if self._is_fitted():
-            diagnostics = self.run_.diagnostics
-            lines.append(f"  fitted to {self._fitted_to()} ({diagnostics.method}). {diagnostics.verdict()}")
+        if self._fitted is not None:
+            diagnostics = self.diagnostics()
+            lines.append(f"  fitted to {self.fitted_to()} ({diagnostics.method}). {diagnostics.verdict()}")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str | None:
-        return page.card(self._heading(), self.run_.diagnostics) if self._is_fitted() else None
+        return None if self._fitted is None else page.card(self._heading(), self.diagnostics())
 
     def _heading(self) -> page.Heading:
-        return page.Heading(type(self).__name__, self._fitted_to(), self._priors())
+        return page.Heading(type(self).__name__, self.fitted_to(), self._priors())
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -257,55 +241,36 @@ class Model:
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._defaults()}
 
-    def _variant(self, **changes: Any) -> Self:
-        """An unfitted model like this one, with its seed."""
-        return type(self)(**{**self._options(), "random_state": self.seed_, **changes})
-
-    def _state(self) -> dict[str, Any]:
-        state = self._options() | {name: value for name, value in vars(self).items() if name.endswith("_")}
-        if isinstance(self.random_state, np.random.Generator | np.random.RandomState):
-            state["random_state"] = self.seed_
-        return state
-
-    def _start(self) -> Settings:
-        """Check the sampler's options and record the seed, so that even an unseeded fit can be repeated."""
-        settings = Settings.of(self.n_chains, self.n_draws, self.random_state)
-        self.seed_ = settings.seed
-        return settings
-
     def _settings(self) -> Settings:
-        return Settings.of(self.n_chains, self.n_draws, self.seed_)
+        """For a new fit, with a seed drawn if none was given."""
+        return Settings.of(self.n_chains, self.n_draws, self.random_state)
 
-    def _export(self, extra: dict[str, dict[str, Variable]]) -> Any:
-        # ArviZ cannot summarise the infinite concentration of complete pooling.
-        finite = {name: each for name, each in self._variables().items() if np.isfinite(each.values).any()}
-        groups = {**extra, "posterior": finite | extra.get("posterior", {})}
-        return to_datatree(self.run_, groups, self._settings().chains)
-
-    def _check_draws_fit(self, columns: int) -> None:
-        if columns * self.n_draws > MOST_DRAWN_VALUES:
-            raise DataError(
-                f"{self.n_draws:,} draws of {columns:,} values is past the limit of {MOST_DRAWN_VALUES:,} numbers. "
-                "Ask for fewer groups or rows at a time."
-            )
-
-    def _is_fitted(self) -> bool:
-        return hasattr(self, "run_")
-
-    def _require_fit(self) -> None:
-        if not self._is_fitted():
+    @property
+    def _fit(self) -> F:
+        if self._fitted is None:
             raise self._not_fitted(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fitted
 
-    def _warn_if_failed(self) -> None:
-        diagnostics = self.run_.diagnostics
-        if not diagnostics.ok:
-            warnings.warn(" ".join([diagnostics.verdict(), *diagnostics.problems]), ConvergenceWarning, stacklevel=3)
+    def _keep(self, fit: F) -> Self:
+        self._fitted = fit
+        fit.run.diagnostics.warn_if_failed()
+        return self
+
+    def _stored(self) -> Named:
+        if type(self).__name__ not in MODULES:
+            raise OptionError(
+                f"Only hbstan's own classes can be loaded again, so {type(self).__name__} cannot be saved."
+            )
+        options = self._options()
+        if isinstance(self.random_state, np.random.Generator | np.random.RandomState):
+            options["random_state"] = self.seed_
+        return Named(type(self).__name__, {"options": _stored_options(options), **self._fit.stored()})
 
 
-_SHORT = reprlib.Repr()
-_SHORT.maxother = 60
+def _stored_options(options: dict[str, Any]) -> dict[str, Any]:
+    def stored(value: Any) -> Any:
+        if isinstance(value, Prior):
+            return Named(type(value).__name__, _stored_options(record_of(value)))
+        return value._stored() if isinstance(value, Model) else value
 
-
-def described(value: Any) -> str:
-    """A prior or a fixed value, for `_priors`."""
-    return repr(value) if isinstance(value, Prior) else f"fixed at {_SHORT.repr(value)}"
+    return {name: stored(value) for name, value in options.items()}

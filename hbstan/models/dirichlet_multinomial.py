@@ -5,25 +5,25 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from hbstan import budgets
 from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
-from hbstan.errors import DataError, OptionError, check_whole
-from hbstan.inference import plain
-from hbstan.models.base import Plots, fitting, result
-from hbstan.models.grouped import GroupedCounts
-from hbstan.posterior.draws import medians
-from hbstan.posterior.sampling import label_rng, seed_of
+from hbstan.engine.plain import PlainProgram
+from hbstan.errors import check_whole
+from hbstan.mcmc.draws import medians
+from hbstan.mcmc.sampling import seed_of
+from hbstan.models.base import Model, result
+from hbstan.pooling.dirichlet import plain
+from hbstan.pooling.dirichlet.options import CountPrior, Past
+from hbstan.pooling.kinds import partitions
+from hbstan.pooling.kinds.bags import BagsFit, fit_bags
+from hbstan.pooling.kinds.fit import KindOptions
+from hbstan.pooling.kinds.sampler import LEAST_KIND_SHARE
 from hbstan.priors import BetaConjugate
-from hbstan.reports import plots
-from hbstan.tables import counts, frames, labels
-from hbstan.tables.labels import label_texts
-from hbstan.tables.tally import Tally, add
-from hbstan.tables.total_checks import refuse_totals, warn_of_total_columns, warn_of_totals
+from hbstan.reports import plot_sets, plots
+from hbstan.reports.plot_sets import Plots
 
 
-class DirichletMultinomial(GroupedCounts):
+class DirichletMultinomial(Model[BagsFit]):
     """Each group's distribution over levels, drawn from Dirichlet(concentration x base).
 
     Parameters
@@ -60,8 +60,7 @@ class DirichletMultinomial(GroupedCounts):
     [0.67, 0.17, 0.17]
     """
 
-    levels: Any
-    columns_: dict[str, Any]
+    _fit_type = BagsFit
 
     def __init__(
         self,
@@ -90,7 +89,6 @@ class DirichletMultinomial(GroupedCounts):
         self.n_draws = n_draws
         self.random_state = random_state
 
-    @fitting
     def fit(
         self,
         data: Tables,
@@ -118,11 +116,9 @@ class DirichletMultinomial(GroupedCounts):
         self
             This model, fitted.
         """
-        self.columns_ = {"group": group, "level": level, "count": count, "kind": None if _listed(kind) else kind}
-        tally, *known = _read(data, group, level, count, kind)
-        return self._fit(tally, known[0] if known else None)
+        columns = {"group": group, "level": level, "count": count, "kind": kind}
+        return self._keep(fit_bags(data, columns, self._kind_options(), self._settings()))
 
-    @fitting
     def partial_fit(self, data: Tables, **columns: Any) -> Self:
         """Add counts and fit again. Columns are named as in `fit`, and are remembered from it.
 
@@ -140,39 +136,9 @@ class DirichletMultinomial(GroupedCounts):
         self
             This model, fitted.
         """
-        if not self._is_fitted():
+        if self._fitted is None:
             return self.fit(data, **columns)
-        tally, *known = _read(data, **(self.columns_ | columns))
-        return self._fit(add([self.tallies_[0], tally]), self._added_kinds(known))
-
-    def _fit(self, tally: Tally, known_kinds: Tally | None) -> Self:
-        if self.levels is not None or self._past() or self.columns_["level"] is not None:
-            past = [model.tallies_[0].levels for model in self._past()[:1]]
-            tally = counts.declared(tally, "the table", next(iter(past), None) if self.levels is None else self.levels)
-        if len(tally.levels) < 2 and len(tally.groups):
-            raise DataError(f"There must be at least two levels, not {tally.levels.tolist()}. Declare them in levels=.")
-        self._fit_tallies([tally], known_kinds)
-        return self
-
-    def _plain_program(self) -> plain.PlainProgram:
-        return plain.dirichlet_multinomial(*self._of_one_kind())
-
-    def _bags(self, data: Any) -> tuple[sparse.csr_array, pd.Index]:
-        """Counts over the fitted levels: by name if they have names, and otherwise by position."""
-        levels, data = self._levels()[0], frames.to_pandas(data)
-        if isinstance(data, pd.DataFrame | pd.Series | dict):
-            data = frames.as_rows(data)
-            long = self.columns_["level"] is not None and self.columns_["level"] in data
-            present = {role: name for role, name in self.columns_.items() if set(frames.names_of(name)) <= set(data)}
-            tally = counts.count_table(data, **(self.columns_ | {"kind": None} if long else present))[0]
-            return self._aligned([tally]), tally.groups
-        tally = counts.count_table(data if sparse.issparse(data) else np.atleast_2d(data))[0]
-        if len(tally.levels) != len(levels):
-            raise DataError(f"Expected counts of {len(levels)} levels, not {len(tally.levels)}.")
-        return tally.counts, tally.groups
-
-    def _empty(self, groups: int = 1) -> sparse.csr_array:
-        return sparse.csr_array((groups, len(self._levels()[0])))
+        return self._keep(fit_bags(data, columns, self._kind_options(), self._settings(), self._fit))
 
     @result
     def summary(self, groups: Groups | None = None, *, interval: float = 0.95) -> pd.DataFrame:
@@ -190,7 +156,7 @@ class DirichletMultinomial(GroupedCounts):
         DataFrame
             A row per group and level.
         """
-        return self._level_summary(groups, interval)
+        return self._fit.level_summary(groups, interval)
 
     @result
     def predict_proba(self, groups: Groups | None = None, *, allow_new: bool = False) -> pd.DataFrame:
@@ -208,12 +174,7 @@ class DirichletMultinomial(GroupedCounts):
         DataFrame
             Groups x levels; each row sums to 1.
         """
-        wanted = self._groups() if groups is None else labels.as_labels(groups, self._groups())
-        rows, position = np.unique(labels.find_groups(self._groups(), wanted, allow_new), return_inverse=True)
-        means = self._distributions()[0].taken(rows).thinned(budgets.SHARE_MEANS.count_for(len(self._groups()))).means()
-        if (rows < 0).any():
-            means[rows < 0] = self.predict_new().to_numpy()
-        return pd.DataFrame(means[position], wanted, self._levels()[0], copy=False)
+        return self._fit.predict_proba(groups, allow_new)
 
     @result
     def predict_new(self, data: Table | None = None, *, kind: Label | None = None) -> pd.DataFrame:
@@ -231,9 +192,7 @@ class DirichletMultinomial(GroupedCounts):
         DataFrame
             New groups x levels; each row sums to 1.
         """
-        matrix, index = (self._empty(), pd.Index(["new"], name="group")) if data is None else self._bags(data)
-        new = self._new_groups(matrix, kind).thinned(budgets.NEW_BAGS.count_for(matrix.nnz + len(index)))
-        return pd.DataFrame(new.means(), index, self._levels()[0])
+        return self._fit.predict_new(data, kind)
 
     @result
     def log_probability(self, data: Table, *, group: Label | None = None, kind: Label | None = None) -> pd.Series:
@@ -253,9 +212,7 @@ class DirichletMultinomial(GroupedCounts):
         Series
             One value per bag.
         """
-        matrix, index = self._bags(data)
-        orderings = self._distributions()[0].new(matrix).log_orderings()
-        return pd.Series(self._log_probability(matrix, group, kind) + orderings, index, name="log_probability")
+        return self._fit.log_probability(data, group, kind)
 
     @result
     def sequence_log_probability(
@@ -277,18 +234,7 @@ class DirichletMultinomial(GroupedCounts):
         float
             A natural logarithm.
         """
-        levels = self._levels()[0]
-        codes = labels.locate(levels, labels.as_labels(list(sequence), levels), "level", "Declare it in levels=.")
-        return float(
-            self._log_probability(sparse.csr_array([np.bincount(codes, minlength=len(levels)) * 1.0]), group, kind)[0]
-        )
-
-    def _log_probability(self, matrix: sparse.csr_array, group: Any, kind: Any) -> Any:
-        bags = matrix.shape[0]
-        if group is not None and kind is not None:
-            raise OptionError("Give group= or kind=, not both: a fitted group has its own kind.")
-        source = self._new_groups(self._empty(bags), kind) if group is None else self._distributions([group] * bags)[0]
-        return source.thinned(budgets.NEW_BAGS.count_for(matrix.nnz + bags)).log_probability(matrix)
+        return self._fit.sequence_log_probability(sequence, group, kind)
 
     @result
     def draws(self, groups: Groups | None = None) -> pd.DataFrame:
@@ -304,14 +250,7 @@ class DirichletMultinomial(GroupedCounts):
         DataFrame
             A row per draw.
         """
-        chosen, wanted = self._distributions(groups)
-        columns = self._cells(wanted)
-        self._check_draws_fit(len(columns))
-        draws = np.arange(self._settings().total) % len(chosen.values)
-        drawn = np.empty((len(draws), len(wanted), chosen.layout.levels))
-        for row, text in enumerate(label_texts(wanted)):
-            drawn[:, row] = chosen.taken(slice(row, row + 1)).draw(label_rng(self.seed_, text), draws)
-        return pd.DataFrame(drawn.reshape(len(draws), -1), columns=columns, copy=False).rename_axis("draw")
+        return self._fit.draws(groups)
 
     @result
     def sample(
@@ -335,49 +274,110 @@ class DirichletMultinomial(GroupedCounts):
         DataFrame
             Bags x levels of counts.
         """
-        rng = np.random.default_rng(seed_of(random_state))
-        source = self._new_groups(self._empty(), None) if group is None else self._distributions([group])[0]
-        shares = source.draw(rng, rng.integers(len(source.values), size=check_whole("n", n)))
-        return pd.DataFrame(rng.multinomial(check_whole("trials", trials, 0), shares), columns=self._levels()[0])
+        return self._fit.sample(n, trials, group, np.random.default_rng(seed_of(random_state)))
 
-    def _fitted_to(self) -> str:
-        tally = self.tallies_[0]
-        return f"{len(tally.groups):,} groups x {len(tally.levels):,} levels, {tally.counts.sum():,.0f} counts"
+    @result
+    def same_kind(self, groups: Groups | None = None) -> pd.DataFrame:
+        """The probability that each pair of groups is of one kind, as groups x groups.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+
+        Returns
+        -------
+        DataFrame
+            Groups x groups.
+        """
+        return self._fit.same_kind(groups)
+
+    @result
+    def n_kinds(self, *, min_share: float = LEAST_KIND_SHARE) -> pd.Series:
+        """The probability of each number of learnt kinds that hold more than `min_share` of the groups.
+
+        The diagnostics cover the default. The count of smaller kinds mixes slowly.
+
+        Parameters
+        ----------
+        min_share
+            Kinds with no more than this share of the groups are not counted.
+
+        Returns
+        -------
+        Series
+            By the number of kinds.
+        """
+        return self._fit.n_kinds(min_share)
+
+    @result
+    def partition(self) -> pd.Series:
+        """Each group's kind, in the partition that best agrees with `same_kind()`.
+
+        `population()` gives these kinds' profiles.
+
+        Returns
+        -------
+        Series
+            By group.
+        """
+        return self._fit.kind_of_each()
+
+    @result
+    def partitions(self, n: int = 10) -> pd.DataFrame:
+        """The `n` most probable partitions, indexed by their probability. Useful for a few groups only.
+
+        Parameters
+        ----------
+        n
+            How many to list.
+
+        Returns
+        -------
+        DataFrame
+            A row per partition, and a column per group.
+        """
+        return partitions.most_probable(self._fit.kinds.assignment, self._fit.groups, check_whole("n", n))
+
+    @result
+    def check(self) -> pd.DataFrame:
+        """Posterior predictive checks. A `p_value` near 0 or 1 is a feature of the data that the model misses.
+
+        Returns
+        -------
+        DataFrame
+            A row per statistic: `observed`, its replicates' `lower` and `upper`, and `p_value`.
+        """
+        return self._fit.distributions()[0].check(self.seed_)
+
+    @property
+    def columns_(self) -> dict[str, Any]:
+        return self._fit.columns
+
+    def _count_prior(self) -> CountPrior:
+        prior: Any = self.prior
+        if isinstance(prior, DirichletMultinomial) and prior._fitted is not None:
+            prior = Past(prior._fit, prior._count_prior())
+        return CountPrior(self.base, self.concentration, self.pseudocounts, prior)
+
+    def _kind_options(self) -> KindOptions:
+        return KindOptions(self._count_prior(), self.levels, self.kinds, self.kind_concentration, self.method)
+
+    def _plain_program(self) -> PlainProgram:
+        return plain.dirichlet_multinomial(*self._fit.of_one_kind(self._count_prior()))
+
+    def _priors(self) -> dict[str, str]:
+        return self._kind_options().in_words()
 
     def _findings(self) -> dict[str, pd.DataFrame]:
-        groups = self._groups()[: max(1, 80 // len(self._levels()[0]))]
-        title = "Groups" if len(groups) == len(self._groups()) else f"The first {len(groups)} of the groups"
-        return {"Population": self.population(), **self._kind_findings(), title: self.summary(groups)}
+        groups = self._fit.groups[: max(1, 80 // len(self._fit.levels[0]))]
+        title = "Groups" if len(groups) == len(self._fit.groups) else f"The first {len(groups)} of the groups"
+        return {"Population": self.population(), **self._fit.kind_findings(), title: self.summary(groups)}
 
     def _plots(self) -> Plots:
         def base(ax: Any) -> Any:
-            variable = self._variables()["base"]
+            variable = self._fit.variables()["base"]
             table = medians(variable.values, [name[5:-1] for name in variable.names("base")], 0.95)
             return plots.intervals(table.nlargest(plots.MOST_LABELS, "median"), "Base, for the commonest levels", ax=ax)
 
-        return {"base": base, **super()._plots()}
-
-
-def _listed(kind: Any) -> bool:
-    return pd.api.types.is_list_like(kind)
-
-
-def _read(data: Any, group: Any, level: Any, count: Any, kind: Any) -> list[Tally]:
-    tally, *known = counts.count_table(data, group, level, count, None if _listed(kind) else kind)
-    refuse_totals(tally.groups, tally.counts)
-    refuse_totals(tally.levels, tally.counts.T.tocsr())
-    if level is None:
-        warn_of_total_columns(tally)
-        warn_of_totals(data, frames.names_of(group), tally.levels.tolist(), tally)
-    elif count is not None:
-        warn_of_totals(data, [*frames.names_of(group), level], [count], tally)
-    if not _listed(kind):
-        return [tally, *known]
-    given = pd.Series(kind, name="kind")
-    if isinstance(kind, dict | pd.Series) and (labels.find(given.index.unique(), tally.groups) >= 0).all():
-        given = given[~given.index.duplicated()].loc[tally.groups]
-    if len(given) != len(tally.groups):
-        raise DataError(
-            f"kind has {len(given)} labels for {len(tally.groups)} groups. Give one each, or name a column."
-        )
-    return [tally, Tally.of((np.arange(len(given)), tally.groups), labels.required(given))]
+        return {"base": base, **plot_sets.of_kinds(self._fit, self._count_prior())}

@@ -1,45 +1,45 @@
 """Rates per group."""
 
 import functools
-from dataclasses import asdict, replace
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.special import expit
 
-from hbstan import budgets
+from hbstan import budgets, priors
 from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
-from hbstan.analysis import checks
-from hbstan.analysis.rates import GroupRates, count_columns
-from hbstan.arrays import blocks, evenly
-from hbstan.errors import DataError, OptionError, check_between, check_choice
-from hbstan.inference import plain
-from hbstan.inference.dirichlet import fit_hyperparameters
-from hbstan.inference.hyperprior import DEFAULT_RATE
-from hbstan.inference.structured import RateDraws, fit_structured
-from hbstan.models.base import Plots, fitting, result
-from hbstan.models.rate_analysis import RateAnalysis
-from hbstan.models.rate_groups import RateGroups
-from hbstan.posterior.draws import Run, Variable, means, tails
+from hbstan.arrays import Array, evenly
+from hbstan.engine.plain import PlainProgram
+from hbstan.mcmc import checks
+from hbstan.mcmc.draws import Variable
+from hbstan.models.base import Model, result
+from hbstan.pooling import comparisons, outliers
+from hbstan.pooling.dirichlet.hyperprior import DEFAULT_RATE
+from hbstan.pooling.dirichlet.options import CountPrior, Past
+from hbstan.pooling.rates.fit import LEVELS, RateOptions, RatesFit, fit_rates
+from hbstan.pooling.rates.groups import RateGroups
 from hbstan.priors import BetaConjugate
-from hbstan.reports import plots
+from hbstan.reports import plot_sets, plots
+from hbstan.reports.plot_sets import Plots
 from hbstan.tables import frames
 from hbstan.tables.chunks import with_example
-from hbstan.tables.labels import label_texts, positions_of
-from hbstan.tables.rates import RateColumns, count_rates, paired_counts
-from hbstan.tables.tally import add
+from hbstan.tables.labels import positions_of
+from hbstan.tables.rates import RateColumns, count_rates, paired_counts, trials_for
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-LEVELS = pd.Index(["success", "failure"])
-MOST_OUTER_GROUPS = 20_000
-MOST_GROUPS_WITH_COVARIATES = 500_000
+_NO_PRIOR: dict[str, Any] = dict.fromkeys(("base", "concentration", "pseudocounts", "prior"))
+_OTHER_PRIORS: dict[str, dict[str, Any]] = {
+    "groups expected alike": {"concentration": priors.Spread(priors.HalfNormal(0.25))},
+    "groups expected to differ": {"concentration": priors.Spread(priors.HalfStudentT(3, 4))},
+    "uniform base": {"base": priors.Beta(1, 1)},
+}
 
 
-class HierarchicalBeta(RateAnalysis):
+class HierarchicalBeta(Model[RatesFit]):
     """Rates per group, with small groups borrowing strength from the rest.
 
     Each group's rate is drawn from Beta(concentration x base, concentration x (1 - base)).
@@ -76,8 +76,7 @@ class HierarchicalBeta(RateAnalysis):
     'H'
     """
 
-    scale: float
-    _default_base = DEFAULT_RATE
+    _fit_type = RatesFit
 
     def __init__(
         self,
@@ -102,7 +101,6 @@ class HierarchicalBeta(RateAnalysis):
         self.n_draws = n_draws
         self.random_state = random_state
 
-    @fitting
     def fit(
         self,
         data: Tables,
@@ -142,9 +140,8 @@ class HierarchicalBeta(RateAnalysis):
         columns = RateColumns(
             frames.names_of(group), successes, trials, success_value, expected, covariates, categorical
         )
-        return self._fit(RateGroups.of(columns, count_rates(data, columns)))
+        return self._keep(self._learn(RateGroups.of(columns, count_rates(data, columns))))
 
-    @fitting
     def partial_fit(self, data: Tables, **columns: Any) -> Self:
         """Add counts and fit again. Columns are named as in `fit`, and are remembered from it.
 
@@ -160,68 +157,9 @@ class HierarchicalBeta(RateAnalysis):
         self
             This model, fitted.
         """
-        if not self._is_fitted():
+        if self._fitted is None:
             return self.fit(data, **columns)
-        known = self.groups_.columns
-        lists: dict[str, Any] = {
-            name: frames.names_of(columns[name]) for name in ("group", "covariates") if name in columns
-        }
-        given = replace(known, **(columns | lists))
-        if (
-            len(given.group) != len(known.group)
-            or given.covariates != known.covariates
-            or (given.expected is None) != (known.expected is None)
-        ):
-            raise OptionError("partial_fit needs the same tiers, covariates and use of expected= as the first fit.")
-        return self._fit(RateGroups.of(known, add([self.groups_.tally, count_rates(data, given)])))
-
-    def _fit(self, groups: RateGroups) -> Self:
-        check_choice("method", self.method, ("nuts", "empirical_bayes", "prior"))
-        self._start()
-        self.groups_ = groups
-        self.draws_, self.run_ = self._learn()
-        return self
-
-    def _learn(self, without: int | None = None) -> tuple[RateDraws, Run]:
-        prior, past = self._hyperprior([LEVELS]), self._past()
-        counts = np.vstack([model.groups_.table[["successes", "trials"]] for model in (self, *past)])
-        if self.method == "prior":
-            counts[: len(self.groups_.table)] = 0
-        if without is not None:
-            counts[without] = 0
-        if not all(model.groups_.is_flat for model in (self, *past)):
-            return self._learn_structure(counts[:, 0], counts[:, 1], prior)
-        counts[:, 1] -= counts[:, 0]
-        names = ["base", "1 - base", "concentration"]
-        drawn, run = fit_hyperparameters(sparse.csr_array(counts), prior, self.method, self._settings(), names)
-        logits = drawn.log_base[:, :1] - drawn.log_base[:, 1:]
-        return RateDraws(logits, logits[:, :0], drawn.log_concentration), run
-
-    def _learn_structure(self, successes: Any, trials: Any, prior: Any) -> tuple[RateDraws, Run]:
-        groups = self.groups_
-        if self.method == "empirical_bayes" or self.prior is not None or prior.is_fixed:
-            raise OptionError(
-                "Nested groups, covariates and expected= need base or concentration to be learnt by NUTS: "
-                "leave out pseudocounts=, prior= and empirical Bayes, here and in a model used as the prior."
-            )
-        outer = [f"rate[{text}]" for _, members in groups.tiers for text in label_texts(members)]
-        adjusted = groups.columns.covariates or groups.columns.expected is not None
-        if len(outer) > MOST_OUTER_GROUPS or (adjusted and len(trials) > MOST_GROUPS_WITH_COVARIATES):
-            raise DataError(
-                f"There are {len(outer):,} outer groups and {len(trials):,} groups. The limits are "
-                f"{MOST_OUTER_GROUPS:,} and, with covariates or expected=, {MOST_GROUPS_WITH_COVARIATES:,}."
-            )
-        names = ["base", *outer, *(f"coef[{term}]" for term in self._terms())]
-        names += [f"concentration[{tier}]" for tier in groups.columns.group]
-        scale = check_between("scale", self.scale)
-        return fit_structured(successes, trials, groups.structure, prior, scale, self._settings(), names)
-
-    def _terms(self) -> list[str]:
-        return self.groups_.features.terms()
-
-    def _summarised(self, groups: Any = None, allow_new: bool = False) -> GroupRates:
-        """With the same draws for one group as for all, so that `predict` agrees with `summary`."""
-        return self._rates(groups, allow_new).thinned(budgets.RATE_SUMMARIES.count_for(len(self.groups_.table)))
+        return self._keep(self._learn(self._fit.groups.with_more(data, columns)))
 
     @result
     def summary(
@@ -248,27 +186,10 @@ class HierarchicalBeta(RateAnalysis):
         DataFrame
             A row per group.
         """
-        if by is not None and by != self.groups_.columns.group[-1]:
-            table = self._tier_summary(by, interval)
-            return table if groups is None else table.iloc[positions_of(table.index, groups)]
-        rates = self._summarised(groups, allow_new)
-        table = count_columns(rates.successes, rates.trials, rates.labels)
-        table[["mean", "sd", "lower", "upper", "pooling"]] = rates.summary(interval).to_numpy()
-        if self.groups_.columns.expected is not None:
-            expected_rate = self.groups_.expected_rate(rates.offset)
-            table["expected"] = expected_rate * rates.trials
-            for name, factor in (("ratio", 1 / expected_rate), ("adjusted", rates.adjustment)):
-                columns = [name, f"{name}_lower", f"{name}_upper"]
-                table[columns] = table[["mean", "lower", "upper"]].to_numpy() * factor[:, None]
-        return table
-
-    def _tier_summary(self, by: Any, interval: float) -> pd.DataFrame:
-        check_choice("by", by, self.groups_.columns.group)
-        tier, rates = self.groups_.columns.group.index(by), self._rates()
-        codes, members = self.groups_.tiers[tier]
-        logits = self.draws_.logits[:, slice(*self.groups_.structure.tier_starts[tier : tier + 2])]
-        counts = count_columns(np.bincount(codes, rates.successes), np.bincount(codes, rates.trials), members)
-        return pd.concat([counts, means(expit(logits), members, interval)], axis=1)
+        if by is None or by == self._fit.groups.columns.group[-1]:
+            return self._fit.summary(groups, interval, allow_new)
+        table = self._fit.tier_summary(by, interval)
+        return table if groups is None else table.iloc[positions_of(table.index, groups)]
 
     @result
     def predict(self, groups: Groups | None = None, *, allow_new: bool = False) -> pd.Series:
@@ -286,7 +207,7 @@ class HierarchicalBeta(RateAnalysis):
         Series
             By group.
         """
-        rates = self._summarised(groups, allow_new)
+        rates = self._fit.summarised(groups, allow_new)
         return pd.Series(rates.means(), rates.labels, name="mean")
 
     @result
@@ -305,9 +226,9 @@ class HierarchicalBeta(RateAnalysis):
         DataFrame
             A row per draw.
         """
-        rates = self._rates(groups, allow_new)
-        self._check_draws_fit(len(rates))
-        return pd.DataFrame(rates.draws(self._settings().total, self.seed_), columns=rates.labels).rename_axis("draw")
+        rates = self._fit.rates(groups, allow_new)
+        self._fit.check_draws_fit(len(rates))
+        return pd.DataFrame(rates.draws(self._fit.settings.total, self.seed_), columns=rates.labels).rename_axis("draw")
 
     @result
     def predict_counts(
@@ -331,21 +252,8 @@ class HierarchicalBeta(RateAnalysis):
         DataFrame
             A row per group: `trials`, `mean`, `sd`, `lower` and `upper`.
         """
-        rates, rng = self._rates(groups, allow_new), self._settings().rng(1)
-        if isinstance(trials, dict | pd.Series) and set(rates.labels) <= set(trials.keys()):
-            trials = [trials[label] for label in rates.labels]
-        future = frames.counts(pd.Series(np.asarray(trials).ravel(), name="trials")).astype(np.int64)
-        if len(future) not in (1, len(rates)):
-            raise DataError(f"trials needs one number or {len(rates)}, not {len(future)}.")
-        future = np.broadcast_to(future, len(rates))
-        size = budgets.FUTURE_COUNTS.count_for(len(rates))
-        rates, parts = rates.at(np.resize(evenly(rates.n_draws, size), size)), []
-        for block in blocks(len(rates), size):
-            drawn = rng.binomial(future[block], expit(rates.taken(block).logit_draws(rng)))
-            bounds = np.quantile(drawn, tails(interval), axis=0, method="inverted_cdf")
-            mean = future[block] * rates.components(block)[0].mean(axis=1)
-            parts.append(np.column_stack([future[block], mean, drawn.std(axis=0), *bounds]))
-        table = pd.DataFrame(np.vstack(parts), rates.labels, ["trials", "mean", "sd", "lower", "upper"])
+        rates = self._fit.rates(groups, allow_new)
+        table = rates.forecast(trials_for(rates.labels, trials), interval, self._fit.settings.rng(1))
         return table.astype(dict.fromkeys(("trials", "lower", "upper"), np.int64))
 
     @result
@@ -369,10 +277,225 @@ class HierarchicalBeta(RateAnalysis):
             One value per row, under its group's label.
         """
         frame = frames.as_frame(data)
-        rates = self._summarised(frame, allow_new)
+        rates = self._fit.summarised(frame, allow_new)
         return pd.Series(
             rates.log_predictive(*paired_counts(frame, successes, trials)), rates.labels, name="log_probability"
         )
+
+    @result
+    def exceedance(self, threshold: float, groups: Groups | None = None) -> pd.DataFrame:
+        """Each group's `probability` of a rate above `threshold`.
+
+        With `expected=`, this and the other comparisons use risk-adjusted rates.
+
+        Parameters
+        ----------
+        threshold
+            A rate between 0 and 1.
+        groups
+            One label, several, or a table with the group columns; by default, all.
+
+        Returns
+        -------
+        DataFrame
+            A row per group.
+        """
+        return comparisons.exceedance(self._fit.rates(groups), threshold)
+
+    @result
+    def difference(
+        self, groups: Groups, baseline: Label, *, equivalence: float = 0, interval: float = 0.95
+    ) -> pd.DataFrame:
+        """The rate of one or more groups less that of `baseline`.
+
+        `p_lower`, `p_equivalent` and `p_higher` place it below, within or above plus or minus `equivalence`.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns.
+        baseline
+            The group to compare with.
+        equivalence
+            The largest change that does not matter.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per group: `mean`, `median`, `lower`, `upper` and those three probabilities.
+        """
+        return self._fit.contrast(groups, baseline, False, equivalence, interval)
+
+    @result
+    def lift(self, groups: Groups, baseline: Label, *, equivalence: float = 0, interval: float = 0.95) -> pd.DataFrame:
+        """As `difference`, relative to the baseline: 0.1 is a rate 10% higher.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns.
+        baseline
+            The group to compare with.
+        equivalence
+            The largest change that does not matter.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            As `difference`, without the `mean`, which need not be finite.
+        """
+        return self._fit.contrast(groups, baseline, True, equivalence, interval)
+
+    @result
+    def ranks(
+        self, groups: Groups | None = None, *, higher_is_better: bool, top: int = 1, interval: float = 0.95
+    ) -> pd.DataFrame:
+        """Each group's expected `rank` (1 is best), its interval, and `p_top`, its chance of the first `top`.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        higher_is_better
+            Whether a high rate is good, as for sales, or bad, as for deaths.
+        top
+            How many places count as the top.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row per group: `rank`, `lower`, `upper` and `p_top`.
+        """
+        return comparisons.ranks(self._fit.rates(groups), higher_is_better, top, interval, self.seed_)
+
+    @result
+    def best(self, groups: Groups | None = None, *, higher_is_better: bool) -> pd.DataFrame:
+        """Each group's `probability` of being the best, and the `expected_loss` of rate from choosing it.
+
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+        higher_is_better
+            Whether a high rate is good, as for sales, or bad, as for deaths.
+
+        Returns
+        -------
+        DataFrame
+            A row per group.
+        """
+        return comparisons.best(self._fit.rates(groups), higher_is_better, self.seed_)
+
+    @result
+    def loo(self, *, max_refits: int = 20) -> pd.DataFrame:
+        """Leave out each group: its rate as `predicted` from the others, and its log density `elpd`.
+
+        Draws are reweighted with Pareto smoothing, whose shape is `pareto_k`. Up to `max_refits` groups for which
+        that fails are refitted, which needs CmdStan.
+        Any beyond those, and any whose refit fails its checks, have `reliable` False.
+
+        Parameters
+        ----------
+        max_refits
+            The most groups to fit the model again without.
+
+        Returns
+        -------
+        DataFrame
+            A row per group.
+        """
+        return self._fit.leave_one_out(["predicted", "elpd", "reliable", "pareto_k"], self._rate_options(), max_refits)
+
+    @result
+    def outliers(self, fdr: float = 0.05, *, max_refits: int = 20) -> pd.DataFrame:
+        """Which groups the rest of the population would not have produced, at false-discovery rate `fdr`.
+
+        Every group has a row, with its two-sided leave-one-out `p_value`, `q_value`, `outlier` and `direction`.
+
+        Parameters
+        ----------
+        fdr
+            The share of flagged groups that may be flagged falsely.
+        max_refits
+            The most groups to fit the model again without.
+
+        Returns
+        -------
+        DataFrame
+            A row per group.
+        """
+        table = self._fit.leave_one_out(["predicted", "p_value", "reliable"], self._rate_options(), max_refits)
+        return outliers.flag_outliers(table, fdr)
+
+    @result
+    def funnel_limits(self, trials: Sequence[float] | Array | None = None) -> pd.DataFrame:
+        """95% and 99.8% limits on a typical group's raw rate, `binomial` and `overdispersed`, by trials.
+
+        Parameters
+        ----------
+        trials
+            The numbers of trials; by default, 30 that span the groups'.
+
+        Returns
+        -------
+        DataFrame
+            A row per number of trials.
+        """
+        return self._fit.funnel_limits(trials)
+
+    @result
+    def check(self) -> pd.DataFrame:
+        """Posterior predictive checks. A `p_value` near 0 or 1 is a feature of the data that the model misses.
+
+        Returns
+        -------
+        DataFrame
+            A row per statistic: `observed`, its replicates' `lower` and `upper`, and `p_value`.
+        """
+        return self._fit.rates().check(self.seed_)
+
+    @result
+    def compare_pooling(self) -> pd.DataFrame:
+        """No pooling (a uniform prior each), complete pooling and this model, by leave-one-group-out density.
+
+        Returns
+        -------
+        DataFrame
+            Best first: `elpd`, its `difference` from the best, and `difference_se`.
+        """
+        pooled = self._refitted(base=self.base, concentration=math.inf)
+        scores = {"partial pooling": self.loo()["elpd"], "complete pooling": pooled.loo()["elpd"]}
+        return checks.compare_elpd(pd.DataFrame({**scores, "no pooling": -np.log1p(self._fit.groups.table["trials"])}))
+
+    @result
+    def sensitivity(self, alternatives: dict[str, dict[str, Any]] | None = None) -> pd.DataFrame:
+        """Refit under other priors, given as `{name: constructor options}`.
+
+        Shows each one's medians and the `largest_shift` in any group's mean, in posterior standard deviations.
+
+        Parameters
+        ----------
+        alternatives
+            By default, groups expected alike, groups expected to differ, and a uniform base.
+
+        Returns
+        -------
+        DataFrame
+            A row per prior, after the one in force.
+        """
+        summary = self.summary()
+        rows = {}
+        for name, options in {"in force": None, **(alternatives or _OTHER_PRIORS)}.items():
+            model = self if options is None else self._refitted(**options)
+            shift = (model.summary()["mean"] - summary["mean"]).abs() / summary["sd"]
+            rows[name] = {**model.population()["median"], "largest_shift": shift.max(), "ok": model.diagnostics().ok}
+        return pd.DataFrame.from_dict(rows, "index").rename_axis("prior")
 
     @result
     def to_arviz(self, *, groups: Groups | None = None, log_likelihood: bool = False) -> "DataTree":
@@ -393,61 +516,44 @@ class HierarchicalBeta(RateAnalysis):
         DataTree
             As for every model, with whatever was asked for.
         """
-        extra: dict[str, dict[str, Variable]] = {}
-        if groups is not None and groups is not False:
-            drawn = self.draws(None if groups is True else groups)
-            extra["posterior"] = {"rate": Variable(drawn.to_numpy(), {"group": drawn.columns})}
-        if log_likelihood:
-            rates = self._rates()
-            rates = rates.taken(rates.trials > 0)
-            self._check_draws_fit(len(rates))
-            values = np.vstack([rates.log_likelihood(block) for block in blocks(len(rates), rates.n_draws)])
-            extra["log_likelihood"] = {"successes": Variable(values.T, {"group": rates.labels})}
-        return self._export(extra)
+        if groups is None or groups is False:
+            return self._fit.to_arviz(log_likelihood)
+        drawn = self.draws(None if groups is True else groups)
+        return self._fit.to_arviz(log_likelihood, {"rate": Variable(drawn.to_numpy(), {"group": drawn.columns})})
 
-    def _plain_program(self) -> plain.PlainProgram:
-        if not self.groups_.is_flat or self.prior is not None or self.method == "prior":
-            plain.no_twin('nested groups, covariates, expected=, prior= or method="prior"')
-        successes, trials = self.groups_.table[["successes", "trials"]].to_numpy().T
-        return plain.hierarchical_beta(successes, trials, self._hyperprior([LEVELS]))
+    def _count_prior(self) -> CountPrior:
+        prior: Any = self.prior
+        if isinstance(prior, HierarchicalBeta) and prior._fitted is not None:
+            prior = Past(prior._fit, prior._count_prior())
+        return CountPrior(self.base, self.concentration, self.pseudocounts, prior, DEFAULT_RATE)
 
-    def _variables(self) -> dict[str, Variable]:
-        draws, groups = self.draws_, self.groups_
-        concentration = np.exp(draws.log_concentration)
-        variables = {"base": Variable(expit(draws.logits[:, 0])), "concentration": Variable(concentration[:, 0])}
-        if groups.tiers:
-            variables["concentration"] = Variable(concentration, {"tier": groups.columns.group})
-        if draws.coef.size:
-            spread = np.ones(draws.coef.shape[1])
-            spread[: len(groups.features.spread)] = groups.features.spread
-            variables["coef"] = Variable(draws.coef / spread, {"covariate": self._terms()})
-        return variables
+    def _rate_options(self) -> RateOptions:
+        return RateOptions(self._count_prior(), self.scale, self.method)
+
+    def _learn(self, groups: RateGroups) -> RatesFit:
+        return fit_rates(groups, self._rate_options(), self._settings())
+
+    def _refitted(self, **options: Any) -> Self:
+        """The same groups under another prior."""
+        other = type(self)(**{**self._options(), **_NO_PRIOR, "method": "nuts", "random_state": self.seed_, **options})
+        other._fitted = other._learn(self._fit.groups)
+        return other
+
+    def _plain_program(self) -> PlainProgram:
+        return self._fit.plain_program(self._count_prior())
 
     def _priors(self) -> dict[str, str]:
-        has_covariates = self._is_fitted() and self.groups_.columns.covariates
-        return super()._priors() | ({"coef": f"Normal(0, {self.scale}), standardised"} if has_covariates else {})
-
-    def _columns(self) -> dict[str, Any]:
-        return {role: names for role, names in asdict(self.groups_.columns).items() if role != "categorical"}
-
-    def _fitted_to(self) -> str:
-        table = self.groups_.table
-        return (
-            f"{len(table):,} groups, {table['successes'].sum():,.0f} successes in {table['trials'].sum():,.0f} trials"
-        )
+        has_covariates = self._fitted is not None and self._fit.groups.columns.covariates
+        coef = {"coef": f"Normal(0, {self.scale}), standardised"} if has_covariates else {}
+        return self._count_prior().in_words() | coef
 
     def _findings(self) -> dict[str, pd.DataFrame]:
-        tiers = {f"Rates by {tier}": self.summary(by=tier) for tier in self.groups_.columns.group[:-1]}
+        tiers = {f"Rates by {tier}": self.summary(by=tier) for tier in self._fit.groups.columns.group[:-1]}
         rates = self.summary().sort_values("mean", ascending=False)
         return {"Rates, highest first": rates, **tiers, "Population": self.population()}
 
-    def _checks(self) -> dict[str, pd.DataFrame]:
-        left_out = self._leave_one_out(0, ["elpd", "reliable"])
-        totals = checks.loo_row(left_out["elpd"].to_numpy(), left_out["reliable"].to_numpy())
-        return {"Posterior predictive checks": self.check(), "Leave-one-group-out": totals}
-
     def _plots(self) -> Plots:
-        rates = self._rates()
+        rates = self._fit.rates()
         shown = rates.labels[evenly(len(rates), plots.MOST_POINTS)]
         summary = functools.cache(lambda: self.summary(shown))
         ranked = shown[evenly(len(shown), budgets.PLOTTED_RANKS)]
@@ -458,5 +564,7 @@ class HierarchicalBeta(RateAnalysis):
             "ranks": lambda ax: plots.ranks(
                 self.ranks(ranked, higher_is_better=True), "1 is the highest rate", ax=ax, of=len(rates)
             ),
-            **self._prior_plot([LEVELS], self.draws_.log_concentration[:, -1]),
+            **plot_sets.of_concentration(
+                self._count_prior().over([LEVELS]), rates.population.log_concentration, self._fit.settings
+            ),
         }

@@ -2,35 +2,26 @@
 
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from hbstan import budgets, priors
 from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
-from hbstan.analysis import partitions
-from hbstan.analysis.distributions import Distributions
-from hbstan.arrays import Array, distinct, evenly
-from hbstan.errors import DataError, OptionError, check_between
-from hbstan.inference import plain
-from hbstan.inference.categories import discover_categories
-from hbstan.inference.hyperprior import Layout
-from hbstan.inference.kinds import Kinds
-from hbstan.models.base import Plots, fitting, result
-from hbstan.models.counts import check_declared
-from hbstan.models.grouped import GroupedCounts
-from hbstan.reports import plots
-from hbstan.tables import counts, frames, labels, measurements
-from hbstan.tables.chunks import with_example
-from hbstan.tables.counts import count_objects
-from hbstan.tables.tally import Tally, add_each
-
-MOST_UNLABELLED = 2000
-# Below this many effective draws, an exemplar is too surprising to add by reweighting, and the model is refitted.
-_ENOUGH_DRAWS = 100
+from hbstan.arrays import evenly
+from hbstan.engine.plain import PlainProgram, no_twin
+from hbstan.errors import check_whole
+from hbstan.models.base import Model, result
+from hbstan.pooling.dirichlet import plain
+from hbstan.pooling.dirichlet.options import CountPrior
+from hbstan.pooling.kinds import partitions
+from hbstan.pooling.kinds.fit import KindOptions
+from hbstan.pooling.kinds.objects import ObjectsFit, fit_more_objects, fit_objects
+from hbstan.pooling.kinds.sampler import LEAST_KIND_SHARE
+from hbstan.reports import plot_sets, plots
+from hbstan.reports.plot_sets import Plots
+from hbstan.tables import labels
 
 
-class Overhypothesis(GroupedCounts):
+class Overhypothesis(Model[ObjectsFit]):
     """Learns which features are alike within categories (Kemp, Perfors and Tenenbaum 2007).
 
     Parameters
@@ -66,12 +57,7 @@ class Overhypothesis(GroupedCounts):
     'shape'
     """
 
-    levels: Any
-    category_concentration: float
-    columns_: dict[str, Any]
-    objects_: list[Tally] | None  # when categories are discovered
-    categories_: Array | None
-    _default_concentration = priors.Exponential(1)
+    _fit_type = ObjectsFit
 
     def __init__(
         self,
@@ -100,7 +86,6 @@ class Overhypothesis(GroupedCounts):
         self.n_draws = n_draws
         self.random_state = random_state
 
-    @fitting
     def fit(
         self, data: Tables, *, group: Labels | None = None, features: Labels | None = None, kind: Label | None = None
     ) -> Self:
@@ -122,24 +107,8 @@ class Overhypothesis(GroupedCounts):
         self
             This model, fitted.
         """
-        data, example = with_example(data)
-        features = frames.names_of(features) or [
-            name for name in example.columns if name not in [*frames.names_of(group), kind]
-        ]
-        self.columns_ = {"group": group, "features": features, "kind": kind}
-        tallies = count_objects(data, **self.columns_)
-        for name, tally in zip(features, tallies):
-            if name not in check_declared(self.levels, features) and measurements.is_measurement(
-                tally, rows_per_code=0
-            ):
-                raise DataError(
-                    f"Column {name!r} is a measurement, with {len(tally.levels):,} values such as "
-                    f"{frames.plain(tally.levels[0])!r}, and this model takes levels. Cut it into a few bins. "
-                    "If the values are labels, declare them in levels=."
-                )
-        return self._fit(tallies[: len(features)], tallies[-1] if kind is not None else None)
+        return self._keep(fit_objects(data, group, features, kind, self._kind_options(), self._settings()))
 
-    @fitting
     def partial_fit(self, data: Tables, **columns: Any) -> Self:
         """Add objects and fit again. Columns are remembered from `fit`.
 
@@ -155,55 +124,9 @@ class Overhypothesis(GroupedCounts):
         self
             This model, fitted.
         """
-        if not self._is_fitted():
+        if self._fitted is None:
             return self.fit(data, **columns)
-        if frames.names_of(columns.get("features", self._features())) != self._features():
-            raise OptionError("partial_fit needs the same features as the first fit.")
-        more, size = count_objects(data, **(self.columns_ | columns)), len(self._features())
-        if self.objects_ is None:
-            return self._fit(add_each([self.tallies_, more[:size]]), self._added_kinds(more[size:]))
-        index = self.objects_[0].groups.append(more[0].groups)
-        index = index if index.is_unique else pd.RangeIndex(len(index), name="object")
-        parts = (self.objects_, index[: -len(more[0].groups)]), (more, index[-len(more[0].groups) :])
-        return self._fit(
-            add_each([[Tally(rows, each.levels, each.counts) for each in part] for part, rows in parts]), None
-        )
-
-    def _features(self) -> list[Any]:
-        return list(self.columns_["features"])
-
-    def _fit(self, tallies: list[Tally], known_kinds: Tally | None) -> Self:
-        levels = check_declared(self.levels, self._features())
-        tallies = [counts.declared(tally, name, levels.get(name)) for tally, name in zip(tallies, self._features())]
-        for name, tally in zip(self._features(), tallies):
-            if len(tally.groups) and not len(tally.levels):
-                raise DataError(f"Column {name!r} has only missing values. Leave it out, or declare it in levels=.")
-        self.objects_ = self.categories_ = None
-        if self.columns_["group"] is None:
-            self._discover(tallies)
-        else:
-            self._fit_tallies(tallies, known_kinds)
-        return self
-
-    def _discover(self, objects: list[Tally]) -> None:
-        if self.kinds != 1 or self.columns_["kind"] is not None or self.method != "nuts":
-            raise OptionError("Discovering categories (group=None) needs one kind and the default method.")
-        matrix = counts.side_by_side(objects)
-        if matrix.shape[0] > MOST_UNLABELLED or matrix.shape[1] > 10 * MOST_UNLABELLED:
-            raise DataError(
-                f"Categories can be discovered among {MOST_UNLABELLED:,} objects with {10 * MOST_UNLABELLED:,} levels, "
-                f"not {matrix.shape[0]:,} with {matrix.shape[1]:,}. If they have labels, name the column with group=."
-            )
-        concentration = check_between("category_concentration", self.category_concentration)
-        prior = self._hyperprior([tally.levels for tally in objects])
-        values, self.categories_, self.run_ = discover_categories(
-            matrix, prior, concentration, self._start(), self._features()
-        )
-        category = partitions.representative(self.categories_)
-        groups = pd.RangeIndex(1, category.max() + 2, name="category")
-        self.objects_, self.tallies_ = objects, [tally.regrouped(category, groups) for tally in objects]
-        self.known_kinds_, self.partition_ = None, np.zeros(len(groups), dtype=np.intp)
-        self.kinds_ = Kinds(values.taken((slice(None), None)), np.ones((len(values), 1)), self.partition_[None])
+        return self._keep(fit_more_objects(self._fit, data, columns, self._kind_options(), self._settings()))
 
     @result
     def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
@@ -221,8 +144,8 @@ class Overhypothesis(GroupedCounts):
         DataFrame
             A row per feature, or per kind and feature.
         """
-        table = self._concentrations(interval)
-        return table.assign(coherence=(1 / (1 + self._profiles().concentration)).mean(axis=0).ravel())
+        coherence = (1 / (1 + self._fit.profiles.concentration)).mean(axis=0).ravel()
+        return self._fit.concentrations(interval).assign(coherence=coherence)
 
     @result
     def distribution(self, feature: Label, groups: Groups | None = None, *, interval: float = 0.95) -> pd.DataFrame:
@@ -242,8 +165,7 @@ class Overhypothesis(GroupedCounts):
         DataFrame
             A row per category and level: `count`, `raw`, `mean`, `sd`, `lower` and `upper`.
         """
-        table = labels.position_of(self._features(), feature, "feature")
-        return self._level_summary(groups, interval, table)
+        return self._fit.level_summary(groups, interval, labels.position_of(self._fit.features, feature, "feature"))
 
     @result
     def choose(
@@ -271,72 +193,7 @@ class Overhypothesis(GroupedCounts):
         Series
             By candidate; rivals sum to 1.
         """
-        frame, names = frames.as_rows(candidates), list(self._groups().names)
-        by_row = group is None and exemplar is None and set(names) <= set(frame)
-        if (group is None) == (exemplar is None) and not by_row:
-            raise OptionError("Give group= for a fitted category, or exemplar= for a new one.")
-        if not any(name in frame for name in self._features()) or frame.empty:
-            raise DataError(f"The candidates need rows, and at least one of the columns {self._features()}.")
-        contest, groups = labels.encode(frame, names) if by_row else (np.zeros(len(frame), dtype=np.intp), [group])
-        features = frame.reindex(columns=self._features())
-        first, position = distinct(contest, frames.distinct_rows(features)[1])
-        matrix = self._comparable(features.iloc[first], contest[first])
-        if exemplar is None:
-            parts = self._factors(self._distributions(groups)[0], matrix)
-        else:
-            parts = self._exemplar_factors(frames.as_rows(exemplar), kind, matrix)
-        logs = sum(source.object_log_probability(part, contest[first]) for source, part in parts)
-        odds = np.exp(logs - pd.Series(logs).groupby(contest[first]).transform("max").to_numpy())[position]
-        return pd.Series(odds / np.bincount(contest, odds)[contest], frame.index, name="probability")
-
-    def _comparable(self, features: pd.DataFrame, contest: Array) -> sparse.csr_array:
-        """A one at each candidate's levels, in the features that all its contest's candidates have."""
-        matrix = self._aligned(self._tallies(features, np.arange(len(features))))
-        complete = features.notna().groupby(contest).all().to_numpy()
-        cells = matrix.tocoo()
-        matrix.data *= complete[contest[cells.row], Layout.of(self._levels()).table[cells.col]]
-        matrix.eliminate_zeros()
-        return matrix
-
-    def _tallies(self, frame: pd.DataFrame, codes: Array) -> list[Tally]:
-        groups = codes, pd.RangeIndex(codes.max(initial=0) + 1)
-        return counts.count_features(frame.reindex(columns=self._features()), groups, self._features())
-
-    def _factors(self, source: Distributions, matrix: sparse.csr_array) -> list[tuple[Distributions, Any]]:
-        """Given one kind and the categories, features are independent; averaging each alone has less noise."""
-        if (
-            self._learns_kinds()
-            or self.objects_ is not None
-            or (source.assignment is None and source.weight.shape[1] > 1)
-        ):
-            return [(source, matrix)]
-        return [(source.table(table), matrix[:, source.layout.span(table)]) for table in range(source.layout.tables)]
-
-    def _exemplar_factors(
-        self, rows: pd.DataFrame, kind: Any, matrix: sparse.csr_array
-    ) -> list[tuple[Distributions, Any]]:
-        if not any(name in rows for name in self._features()):
-            raise DataError(f"The exemplar has none of the columns {self._features()}.")
-        seen = self._tallies(rows, np.zeros(len(rows), dtype=np.intp))
-        parts = self._factors(self._new_groups(self._aligned(seen), kind), matrix)
-        effective = min(1 / (source.membership() ** 2).sum() for source, _ in parts)
-        if (
-            effective >= min(_ENOUGH_DRAWS, len(self.kinds_.values) / 10)
-            or self.known_kinds_ is not None
-            or kind is not None
-        ):
-            return parts
-        size, other = len(self._groups()), self._variant()
-        other.columns_ = self.columns_ | {"group": "group"}
-        fitted = [Tally(pd.RangeIndex(size), each.levels, each.counts) for each in self.tallies_]
-        other._fit(add_each([fitted, [Tally(pd.Index([size]), each.levels, each.counts) for each in seen]]), None)
-        other._warn_if_failed()
-        return other._factors(other._distributions([size])[0], matrix)
-
-    def _discovered(self) -> tuple[Array, pd.Index]:
-        if self.objects_ is None or self.categories_ is None:
-            raise OptionError("The categories were given. Fit with group=None to discover them.")
-        return self.categories_, self.objects_[0].groups
+        return self._fit.choose(candidates, group, exemplar, kind, self._kind_options())
 
     @result
     def categories(self) -> pd.Series:
@@ -347,7 +204,7 @@ class Overhypothesis(GroupedCounts):
         Series
             By object; categories are numbered from 1.
         """
-        drawn, objects = self._discovered()
+        drawn, objects = self._fit.discovered()
         return pd.Series(partitions.representative(drawn) + 1, objects, name="category")
 
     @result
@@ -359,7 +216,7 @@ class Overhypothesis(GroupedCounts):
         DataFrame
             Objects x objects.
         """
-        drawn, objects = self._discovered()
+        drawn, objects = self._fit.discovered()
         return pd.DataFrame(partitions.together(drawn), objects, objects)
 
     @result
@@ -371,29 +228,107 @@ class Overhypothesis(GroupedCounts):
         Series
             By the number of categories.
         """
-        return partitions.count_probabilities(self._discovered()[0], "categories")
+        return partitions.count_probabilities(self._fit.discovered()[0], "categories")
 
-    def _plain_program(self) -> plain.PlainProgram:
-        if self.objects_ is not None:
-            plain.no_twin("discovered categories")
-        return plain.overhypothesis(*self._of_one_kind())
+    @result
+    def same_kind(self, groups: Groups | None = None) -> pd.DataFrame:
+        """The probability that each pair of groups is of one kind, as groups x groups.
 
-    def _fitted_to(self) -> str:
-        size = (
-            f"{len(self._groups()):,} categories"
-            if self.objects_ is None
-            else f"{len(self.objects_[0].groups):,} unlabelled objects"
+        Parameters
+        ----------
+        groups
+            One label, several, or a table with the group columns; by default, all.
+
+        Returns
+        -------
+        DataFrame
+            Groups x groups.
+        """
+        return self._fit.same_kind(groups)
+
+    @result
+    def n_kinds(self, *, min_share: float = LEAST_KIND_SHARE) -> pd.Series:
+        """The probability of each number of learnt kinds that hold more than `min_share` of the groups.
+
+        The diagnostics cover the default. The count of smaller kinds mixes slowly.
+
+        Parameters
+        ----------
+        min_share
+            Kinds with no more than this share of the groups are not counted.
+
+        Returns
+        -------
+        Series
+            By the number of kinds.
+        """
+        return self._fit.n_kinds(min_share)
+
+    @result
+    def partition(self) -> pd.Series:
+        """Each group's kind, in the partition that best agrees with `same_kind()`.
+
+        `population()` gives these kinds' profiles.
+
+        Returns
+        -------
+        Series
+            By group.
+        """
+        return self._fit.kind_of_each()
+
+    @result
+    def partitions(self, n: int = 10) -> pd.DataFrame:
+        """The `n` most probable partitions, indexed by their probability. Useful for a few groups only.
+
+        Parameters
+        ----------
+        n
+            How many to list.
+
+        Returns
+        -------
+        DataFrame
+            A row per partition, and a column per group.
+        """
+        return partitions.most_probable(self._fit.kinds.assignment, self._fit.groups, check_whole("n", n))
+
+    @result
+    def check(self) -> pd.DataFrame:
+        """Posterior predictive checks. A `p_value` near 0 or 1 is a feature of the data that the model misses.
+
+        Returns
+        -------
+        DataFrame
+            A row per statistic: `observed`, its replicates' `lower` and `upper`, and `p_value`.
+        """
+        return self._fit.distributions()[0].check(self.seed_)
+
+    @property
+    def columns_(self) -> dict[str, Any]:
+        return self._fit.columns
+
+    def _kind_options(self) -> KindOptions:
+        prior = CountPrior(
+            self.base, self.concentration, self.pseudocounts, default_concentration=priors.Exponential(1)
         )
-        return f"{size} with {len(self.tallies_):,} features"
+        return KindOptions(
+            prior, self.levels, self.kinds, self.kind_concentration, self.method, self.category_concentration
+        )
+
+    def _plain_program(self) -> PlainProgram:
+        if self._fit.objects is not None:
+            no_twin("discovered categories")
+        return plain.overhypothesis(*self._fit.of_one_kind(self._kind_options().prior))
 
     def _priors(self) -> dict[str, str]:
-        discovered = self._is_fitted() and self.objects_ is not None
+        discovered = self._fitted is not None and self._fit.objects is not None
         process = f"Chinese restaurant process ({self.category_concentration})"
-        return super()._priors() | ({"categories": process} if discovered else {})
+        return self._kind_options().in_words() | ({"categories": process} if discovered else {})
 
     def _findings(self) -> dict[str, pd.DataFrame]:
-        found = {} if self.objects_ is None else {"Discovered categories": self.categories().to_frame()}
-        return {"Concentration of each feature": self.summary(), **self._kind_findings(), **found}
+        found = {} if self._fit.objects is None else {"Discovered categories": self.categories().to_frame()}
+        return {"Concentration of each feature": self.summary(), **self._fit.kind_findings(), **found}
 
     def _plots(self) -> Plots:
         def same_category(ax: Any) -> Any:
@@ -401,4 +336,6 @@ class Overhypothesis(GroupedCounts):
             shown = evenly(len(matrix), budgets.PLOTTED_PAIRS)
             return plots.same_kind(matrix.iloc[shown, shown], "Object", "category", ax=ax)
 
-        return super()._plots() | ({} if self.objects_ is None else {"same_category": same_category})
+        return plot_sets.of_kinds(self._fit, self._kind_options().prior) | (
+            {} if self._fit.objects is None else {"same_category": same_category}
+        )

@@ -4,18 +4,22 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import DensityMixin
+from sklearn.base import BaseEstimator, DensityMixin
 
-from hbstan.aliases import Hyperparameter, PerLabel, PerRow, Seed, Table, Tables
-from hbstan.analysis.mixtures import pooling
+from hbstan.aliases import Hyperparameter, Label, PerLabel, PerRow, Seed, Table, Tables
 from hbstan.arrays import Array
+from hbstan.classification.estimator import EstimatorMixin
 from hbstan.errors import check_whole
-from hbstan.models.base import fitting, result
-from hbstan.models.feature_tables import FeatureTables
-from hbstan.posterior.sampling import seed_of
+from hbstan.mcmc.sampling import seed_of
+from hbstan.models.base import Model, result
+from hbstan.pooling.dirichlet.options import CountPrior
+from hbstan.pooling.features.density import DensityFit, fit_density
+from hbstan.pooling.features.rows import TableOptions
+from hbstan.reports import plot_sets
+from hbstan.reports.plot_sets import Plots
 
 
-class ProductOfCategoricals(DensityMixin, FeatureTables):
+class ProductOfCategoricals(EstimatorMixin, DensityMixin, Model[DensityFit], BaseEstimator):
     """Naive Bayes without the label: each feature has one distribution, and features are independent.
 
     A missing value is left out. A level that training did not see scores as a known level with no counts.
@@ -42,8 +46,7 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
     [0.6, 0.4]
     """
 
-    _default_base = "uniform"
-    _has_target = False
+    _fit_type = DensityFit
 
     def __init__(
         self,
@@ -68,7 +71,6 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
         self.n_draws = n_draws
         self.random_state = random_state
 
-    @fitting
     def fit(self, X: Tables, y: object = None, sample_weight: PerRow | None = None) -> Self:
         """Fit to a table, an array, a Dask DataFrame or an iterator of tables.
 
@@ -86,9 +88,8 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
         self
             This model, fitted.
         """
-        return self._fit(X, sample_weight, first=True)
+        return self._keep(fit_density(X, sample_weight, self._table_options(), self._settings(), None))
 
-    @fitting
     def partial_fit(self, X: Tables, y: object = None, sample_weight: PerRow | None = None) -> Self:
         """Add rows and learn the smoothing again.
 
@@ -106,19 +107,7 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
         self
             This model, fitted.
         """
-        return self._fit(X, sample_weight, first=not self._is_fitted())
-
-    def _fit(self, X: Any, sample_weight: Any, first: bool) -> Self:
-        self._count(*self._open(X, None, sample_weight, first), first)
-        distributions = self._learn_tables()
-        layout, values = distributions.layout, self.hyperparameters_
-        totals = layout.sum(distributions.counts.toarray()[0])
-        rarest = np.minimum.reduceat(values.base, layout.starts, axis=1)
-        # A feature that never varied has no concentration to learn, so it gets the rule of succession.
-        self.unseen_ = np.where(
-            layout.sizes > 1, (rarest * pooling(values.concentration, totals)).mean(axis=0), 1 / (totals + 2)
-        )
-        return self
+        return self._keep(fit_density(X, sample_weight, self._table_options(), self._settings(), self._fitted))
 
     @result
     def score_samples(self, X: Table) -> Array:
@@ -134,11 +123,7 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
         ndarray
             One value per row.
         """
-        frame = self._rows(X)
-        total = np.zeros(len(frame))
-        for codes, table, unseen in zip(self._codes(frame, missing=-2), self.tables_, self.unseen_):
-            total += np.log(np.append(table[0], [1, unseen]).clip(1e-300))[codes]
-        return total
+        return self._fit.log_probability(X)
 
     def score(self, X: Table, y: object = None) -> float:
         """The mean log probability of the rows.
@@ -173,9 +158,8 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
         DataFrame
             Rows x features. A binned feature's values are its bins.
         """
-        return self._rows_from(
-            np.zeros(check_whole("n", n), dtype=np.intp), np.random.default_rng(seed_of(random_state))
-        )
+        one_class = np.zeros(check_whole("n", n), dtype=np.intp)
+        return self._fit.tables.rows_from(one_class, np.random.default_rng(seed_of(random_state)))
 
     @result
     def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
@@ -191,19 +175,37 @@ class ProductOfCategoricals(DensityMixin, FeatureTables):
         DataFrame
             A row per feature and level.
         """
-        cells = [(name, level) for name, levels in zip(self.features_, self._levels()) for level in levels]
-        return (
-            self._distributions()
-            .summary(interval)
-            .set_axis(pd.MultiIndex.from_tuples(cells, names=["feature", "level"]))
+        tables = self._fit.tables
+        cells = [(name, level) for name, levels in zip(tables.features, tables.levels) for level in levels]
+        return tables.distributions.summary(interval).set_axis(
+            pd.MultiIndex.from_tuples(cells, names=["feature", "level"])
         )
 
-    def _checks(self) -> dict[str, pd.DataFrame]:
-        distributions = self._distributions()
-        counts = distributions.counts.toarray()[0]
-        elpd = counts @ np.log(distributions.means(min(1, counts[counts > 0].min(initial=1)))[0].clip(1e-300))
-        return {
-            "Leave-one-out": pd.DataFrame(
-                {"elpd": elpd, "elpd per row": elpd / self.class_tally_.counts.sum()}, ["rows"]
-            )
-        }
+    @result
+    def table(self, feature: Label) -> pd.DataFrame:
+        """The probability of each of a feature's levels, with a row per class.
+
+        Parameters
+        ----------
+        feature
+            The feature's name.
+
+        Returns
+        -------
+        DataFrame
+            Classes x levels; each row sums to 1.
+        """
+        return self._fit.tables.table(feature)
+
+    def _table_options(self) -> TableOptions:
+        prior = CountPrior(self.base, self.concentration, self.pseudocounts, default_base="uniform")
+        return TableOptions(prior, self.levels, self.bins, self.method)
+
+    def _priors(self) -> dict[str, str]:
+        return self._table_options().prior.in_words()
+
+    def _findings(self) -> dict[str, pd.DataFrame]:
+        return {"Features": self.summary()}
+
+    def _plots(self) -> Plots:
+        return plot_sets.of_features(self._fit.tables)

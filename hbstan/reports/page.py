@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hbstan.mcmc.diagnostics import Diagnostics
+from hbstan.mcmc.draws import Run, Variable
 from hbstan.paths import PathLike, replacing
-from hbstan.posterior.diagnostics import Diagnostics
-from hbstan.posterior.draws import Run, Variable
 from hbstan.reports import plots, sampler_plots
 from hbstan.tables.display import displayed
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hbstan.posterior.draws import Run, Variable
-from hbstan.posterior.export import to_datatree
+from hbstan.mcmc.draws import Run, Variable
+from hbstan.mcmc.export import to_datatree
 from hbstan.reports.plots import safe_labels
 
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]

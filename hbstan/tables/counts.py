@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from hbstan.arrays import Array
-from hbstan.errors import DataError, OptionError
+from hbstan.errors import DataError, OptionError, advice, option
 from hbstan.tables import frames, labels
 from hbstan.tables.chunks import is_chunked, reduce_chunks
 from hbstan.tables.tally import Tally, add_each
@@ -19,7 +19,10 @@ MOST_LEVELS = 100_000
 def count_table(data: Any, group: Any = None, level: Any = None, count: Any = None, kind: Any = None) -> list[Tally]:
     """Groups by levels, from wide or long form; and groups by kinds, if `kind` names a column."""
     if level is None and count is not None or (level is not None and group is None):
-        raise OptionError("Long form needs group= and level=, and count= unless each row is one observation.")
+        raise OptionError(
+            f"Long form needs {option('group')} and {option('level')}, "
+            f"and {option('count')} unless each row is one observation."
+        )
     if sparse.issparse(data):
         return [_from_sparse(data)]
     if is_chunked(data) and group is None:
@@ -49,7 +52,9 @@ def _from_wide(frame: pd.DataFrame, groups: tuple[Array, pd.Index]) -> Tally:
         try:
             values = np.column_stack([frames.counts(column) for _, column in frame.items()] or [values[:, :0]])
         except DataError as error:
-            raise DataError(f"{error} Every column but group= and kind= must hold counts.") from None
+            raise DataError(
+                f"{error} Every column but {option('group')} and {option('kind')} must hold counts."
+            ) from None
     rows = Tally(frame.index, frame.columns, sparse.csr_array(values.astype(float)))
     return rows.regrouped(*groups)
 
@@ -80,7 +85,9 @@ def declared(tally: Tally, name: Any, levels: Any) -> Tally:
     known = pd.Index(frames.names_of(levels), name=tally.levels.name, tupleize_cols=False)
     if known.has_duplicates or not len(known):
         raise OptionError(f"levels for {name!r} must be distinct, and there must be some.")
-    return tally.relevelled(labels.locate(known, tally.levels, f"level of {name!r}:", "Declare it in levels=."), known)
+    return tally.relevelled(
+        labels.locate(known, tally.levels, f"level of {name!r}:", advice("Declare it in {}.", "levels")), known
+    )
 
 
 def kind_codes(kinds: Tally) -> tuple[Array, pd.Index]:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hbstan.archive import saved
 from hbstan.arrays import Array, blocks
 from hbstan.errors import DataError
 from hbstan.tables import frames, labels, measurements
@@ -14,7 +13,6 @@ from hbstan.tables import frames, labels, measurements
 MISSING = "(missing)"
 LEAST_INDICATOR_SD = 0.3
 ROUNDING_STEPS = 8  # values no more than this many floats apart differ only by rounding
-MOST_DESIGN_CELLS = 1_000_000_000
 
 
 def number_matrix(frame: pd.DataFrame, names: list[Any]) -> Array:
@@ -48,7 +46,6 @@ def _precision(dtype: Any) -> float:
     return float(np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else float).eps)
 
 
-@saved
 @dataclass(frozen=True)
 class Features:
     """Numeric columns with their means and standard deviations, and categorical ones with their levels."""
@@ -60,23 +57,16 @@ class Features:
     has_missing: dict[Any, bool]  # if so, missing is one more level, the last
 
     @staticmethod
-    def of(
-        frame: pd.DataFrame, numeric: list[Any], weight: Array | None = None, rounding_steps: int = ROUNDING_STEPS
-    ) -> "Features":
+    def of(frame: pd.DataFrame, numeric: list[Any], weight: Array | None = None) -> "Features":
         """The columns that are not `numeric` hold labels."""
         share = np.full(len(frame), 1 / len(frame)) if weight is None else weight / weight.sum()
-        rounding = rounding_steps * np.array([_precision(dtype) for dtype in frame.dtypes.loc[numeric]])
+        rounding = ROUNDING_STEPS * np.array([_precision(dtype) for dtype in frame.dtypes.loc[numeric]])
         centre, spread = _centre_and_spread(number_matrix(frame, numeric), share, rounding)
         levels, has_missing = {}, {}
         for name in frame.columns.drop(numeric):
             codes, seen = labels.factorise(frame[name])
             levels[name], has_missing[name] = seen[labels.sort_order(seen)], bool((codes < 0).any())
         return Features(numeric, centre, spread, levels, has_missing)
-
-    def width(self, categorical: list[Any] | None = None) -> int:
-        """How many columns `design` has."""
-        names = list(self.levels) if categorical is None else categorical
-        return len(self.numeric) + sum(len(self.levels[name]) + self.has_missing[name] for name in names)
 
     def too_large(self, problem: str) -> DataError:
         """An error that names the likeliest cause."""
@@ -101,24 +91,3 @@ class Features:
                 frames.refuse(
                     frames.column(frame, name), unseen, "is not a level that training saw, so it has no effect to use."
                 )
-
-    def terms(self, categorical: list[Any] | None = None) -> list[str]:
-        """Names for the columns of `design`."""
-        categorical = list(self.levels) if categorical is None else categorical
-        indicators = [f"{name}={level}" for name in categorical for level in self.level_names(name)]
-        return [*map(str, self.numeric), *indicators]
-
-    def design(self, frame: pd.DataFrame, categorical: list[Any] | None = None, dtype: Any = float) -> Array:
-        """The standardised numbers, then an indicator for each level of the given columns, or of all."""
-        categorical = list(self.levels) if categorical is None else categorical
-        start, width = len(self.numeric), self.width(categorical)
-        if len(frame) * width > MOST_DESIGN_CELLS:
-            raise self.too_large(f"{len(frame):,} rows x {width:,} terms is past the limit of {MOST_DESIGN_CELLS:,}.")
-        values, design = number_matrix(frame, self.numeric), np.zeros((len(frame), width), dtype)
-        for block in blocks(*values.shape):
-            design[block, :start] = (values[block] - self.centre) / self.spread
-        for name in categorical:
-            codes = self.codes(frame, name)
-            design[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1
-            start += len(self.levels[name]) + self.has_missing[name]
-        return design

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hbstan.arrays import Array, distinct
-from hbstan.errors import DataError, suggestion
+from hbstan.errors import DataError, advice, suggestion
 from hbstan.tables.frames import check_hashable, column, is_number_column, names_of, plain, refuse, to_pandas
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
@@ -147,7 +147,9 @@ def locate(known: pd.Index, wanted: pd.Index, noun: str, remedy: str = "") -> Ar
     positions = find(known, wanted)
     if (positions < 0).any():
         label = plain(wanted[np.argmin(positions)])
-        raise DataError(f"Unknown {noun} {label!r}. {suggestion(label, known[:20_000].tolist())} {remedy}".strip())
+        raise DataError(
+            f"Unknown {noun} {label!r}. {suggestion(label, known[:20_000].tolist())} {remedy.strip()}".strip()
+        )
     return positions
 
 
@@ -163,7 +165,9 @@ def positions_of(known: pd.Index, groups: Any) -> Array:
 def find_groups(known: pd.Index, wanted: pd.Index, allow_new: bool) -> Array:
     if allow_new:
         return find(known, wanted)
-    return locate(known, wanted, "group", "To predict for one with no data, pass allow_new=True.")
+    return locate(
+        known, wanted, "group", advice("To predict for one with no data, pass {}.", "allow_new", "allow_new=True")
+    )
 
 
 def as_labels(labels: Any, like: pd.Index) -> pd.Index:

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.special import fdtrc
 
 from hbstan.arrays import Array, evenly
-from hbstan.errors import DataError
+from hbstan.errors import DataError, advice
 from hbstan.tables import frames, labels
 from hbstan.tables.tally import Tally
 
@@ -167,8 +167,8 @@ def check_labels(tally: Tally) -> None:
         known = ~np.isnan(amounts)
         if _follows_order(amounts[known], tally.counts[:, chosen[known]]):
             raise DataError(
-                f"Column {tally.levels.name!r}: {found.example!r} {found.problem} "
-                "If the column holds labels, give it the category dtype."
+                f"Column {tally.levels.name!r}: {found.example!r} {found.problem}"
+                + advice("If the column holds labels, mark it with {}.", "categorical", "the category dtype")
             )
 
 

@@ -9,9 +9,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import pdtr, pdtrc
 
-from hbstan.archive import saved
 from hbstan.arrays import Array
-from hbstan.errors import DataError, OptionError, suggestion
+from hbstan.errors import DataError, OptionError, advice, option, suggestion
 from hbstan.tables import frames, labels
 from hbstan.tables.chunks import reduce_chunks
 from hbstan.tables.tally import Tally, add_each
@@ -21,7 +20,6 @@ _YES = {"1", "yes", "y", "true", "t"}
 _NO = {"0", "no", "n", "false", "f"}
 
 
-@saved
 @dataclass(frozen=True)
 class RateColumns:
     """Which columns hold what."""
@@ -38,7 +36,9 @@ class RateColumns:
         if not self.group:
             raise OptionError("group must name at least one column.")
         if self.trials is not None and self.success_value is not None:
-            raise OptionError("Give trials (counts per row) or success_value (one row per trial), not both.")
+            raise OptionError(
+                f"Give {option('trials')} (counts per row) or {option('success_value')} (one row per trial), not both."
+            )
         names = self.names()
         for name in names:
             # Volume is both the trials and a fair covariate.
@@ -61,8 +61,8 @@ def count_rates(data: Any, columns: RateColumns) -> Tally:
         seen = outcomes[0].levels
         if len(seen) > 1 and _normalised(columns.success_value) not in set(map(_normalised, seen)):
             raise DataError(
-                f"success_value {columns.success_value!r} never occurs in column {columns.successes!r}. "
-                + suggestion(columns.success_value, seen.tolist())
+                f"{option('success_value', 'success_value')} {columns.success_value!r} never occurs in "
+                f"column {columns.successes!r}. " + suggestion(columns.success_value, seen.tolist())
             )
     refuse_totals(sums.groups, sums.counts.toarray()[:, :2])
     if columns.trials is not None:
@@ -86,7 +86,8 @@ def rate_table(tally: Tally, columns: RateColumns) -> tuple[pd.DataFrame, pd.Dat
         name = rows.columns[rows.nunique() > 1][0]
         raise DataError(
             f"Covariate {name!r} has the values {rows[name].unique()[:2].tolist()} in group "
-            f"{frames.plain(group)!r}. A covariate describes a whole group; adjust for case mix with expected=."
+            f"{frames.plain(group)!r}. A covariate describes a whole group."
+            + advice("Adjust for case mix with {}.", "expected")
         )
     if columns.trials in columns.covariates:
         attributes[columns.trials] = table["trials"]
@@ -128,6 +129,16 @@ def paired_counts(frame: pd.DataFrame, successes: Any, trials: Any) -> tuple[Arr
     return some, total
 
 
+def trials_for(groups: pd.Index, trials: Any) -> Array:
+    """From one number, one for each group in order, or a mapping by label."""
+    if isinstance(trials, dict | pd.Series) and set(groups) <= set(trials.keys()):
+        trials = [trials[label] for label in groups]
+    future = frames.counts(pd.Series(np.asarray(trials).ravel(), name="trials"))
+    if len(future) not in (1, len(groups)):
+        raise DataError(f"trials needs one number or {len(groups)}, not {len(future)}.")
+    return np.broadcast_to(future, len(groups))
+
+
 def _count(frame: pd.DataFrame, columns: RateColumns) -> list[Tally]:
     codes, groups = labels.encode(frame, [*columns.group, *columns.attributes()])
     outcome = frames.column(frame, columns.successes)
@@ -155,9 +166,7 @@ def _successes(outcome: pd.Series, codes: Array, seen: pd.Index, success_value: 
         return np.array([word == _normalised(success_value) for word in words], dtype=float)[codes]
     unclear = np.array([word not in _YES | _NO for word in words], dtype=bool)
     if unclear.any():
-        problem = (
-            "is not a yes/no outcome. Name the outcome that counts with success_value=, "
-            "or, if these are counts, name their denominator with trials=."
-        )
+        problem = "is not a yes/no outcome." + advice("Name the outcome that counts with {}.", "success_value")
+        problem += advice("If these are counts, name their denominator with {}.", "trials")
         frames.refuse(outcome, unclear[codes], problem)
     return np.array([word in _YES for word in words], dtype=float)[codes]

@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from hbstan.archive import saved
 from hbstan.arrays import Array
 from hbstan.tables.labels import find
 
 
-@saved
 @dataclass(frozen=True)
 class Tally:
     """Counts of groups by levels."""

@@ -1,6 +1,5 @@
 """Tell a Python caller of totals in their table. They chose its rows, so none is left out."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from hbstan.arrays import Array
-from hbstan.errors import DataError, DataWarning
+from hbstan.errors import DataError, DataWarning, warn
 from hbstan.tables import frames, labels
 from hbstan.tables.tally import Tally
 from hbstan.tables.totals import (
@@ -53,7 +52,7 @@ def _warn(noun: str, index: pd.Index, found: Totals) -> None:
     if len(rows := index[found.proven | found.doubtful]):
         others = f", as do {len(rows) - 1:,} more" if len(rows) > 1 else ""
         message = f"{noun} {frames.plain(rows[0])!r} looks like a total{others}. Remove totals, or they count twice."
-        warnings.warn(message, DataWarning, stacklevel=6)
+        warn(message, DataWarning)
 
 
 def refuse_totals(groups: pd.Index, counts: Array | sparse.csr_array) -> None:

@@ -1,1 +1,0 @@
-"""Summaries, decisions, comparisons and checks, from arrays and tables."""

@@ -1,0 +1,1 @@
+"""What classifiers share: their rows, held-out scores and decisions."""

@@ -1,1 +1,0 @@
-"""The mathematics of each Stan program: arrays in, draws out."""

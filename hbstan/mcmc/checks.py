@@ -1,0 +1,38 @@
+"""Posterior predictive checks and model comparison."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from hbstan.arrays import Array
+from hbstan.mcmc.importance import left_out
+
+
+def predictive_table(observed: dict[str, Array], replicated: dict[str, Array]) -> pd.DataFrame:
+    """Each observed statistic beside the central 95% of its replicates, with a mid-p upper tail."""
+    rows = {}
+    for name, values in replicated.items():
+        seen = np.ravel(observed[name])
+        above = np.mean(values > seen) + np.mean(values == seen) / 2
+        rows[name] = [seen.mean(), *np.quantile(values, [0.025, 0.975]), above]
+    table = pd.DataFrame.from_dict(rows, "index", columns=["observed", "lower", "upper", "p_value"])
+    return table.rename_axis("statistic")
+
+
+def compare_elpd(pointwise: pd.DataFrame) -> pd.DataFrame:
+    """Models, best first, from a column each of held-out log densities."""
+    differences = pointwise.sub(pointwise[pointwise.sum().idxmax()], axis=0)
+    error = differences.std(ddof=0) * np.sqrt(len(pointwise))
+    table = pd.DataFrame({"elpd": pointwise.sum(), "difference": differences.sum(), "difference_se": error})
+    return table.sort_values("elpd", ascending=False).rename_axis("model")
+
+
+def loo_totals(log_likelihood: Array) -> pd.DataFrame:
+    """Leave-one-out by importance sampling, from (groups, draws)."""
+    weights = left_out(log_likelihood)
+    return loo_row(logsumexp(log_likelihood + weights.log_weight, axis=1), weights.reliable)
+
+
+def loo_row(elpd: Array, reliable: Array) -> pd.DataFrame:
+    columns = {"groups": len(elpd), "elpd": elpd.sum(), "elpd per group": elpd.mean(), "unreliable": (~reliable).sum()}
+    return pd.DataFrame([columns], ["left out in turn"])

@@ -1,0 +1,85 @@
+"""A fit's labelled draws."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hbstan.arrays import Array, evenly, quantiles
+from hbstan.errors import check_between
+from hbstan.mcmc.diagnostics import Diagnostics
+from hbstan.tables.labels import label_texts
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a fit's draws were made: its checks, and the sampler's statistics as (chains, draws)."""
+
+    diagnostics: Diagnostics
+    stats: dict[str, Array] = field(default_factory=dict)
+
+
+def unsampled(method: str, *notes: str) -> Run:
+    return Run(Diagnostics(method, notes=list(notes)))
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Draws along the first axis, chain after chain, and named labels for the other axes."""
+
+    values: Array
+    dims: dict[str, Any] = field(default_factory=dict)
+
+    def names(self, name: str) -> list[str]:
+        if not self.dims:
+            return [name]
+        cells = pd.MultiIndex.from_product([label_texts(labels) for labels in self.dims.values()])
+        return [f"{name}[{', '.join(cell)}]" for cell in cells]
+
+
+def thinned(draws: Array, order: Array, most: int, stretch: bool = True) -> Array:
+    """At most `most` draws, spaced evenly along `order` and moved to keep the means and spreads of them all.
+
+    Do not `stretch` coefficients: where two nearly cancel, that would inflate their sum.
+    """
+    if len(draws) <= most:
+        return draws
+    some = draws[order[evenly(len(draws), most)]]
+    if not np.isfinite(draws).all():
+        return some
+    factor = draws.std(axis=0) / some.std(axis=0).clip(1e-12) if stretch else 1
+    return draws.mean(axis=0) + (some - some.mean(axis=0)) * factor
+
+
+def tails(interval: float) -> tuple[float, float]:
+    """The probabilities at the ends of a central interval."""
+    interval = check_between("interval", interval, 0, 1)
+    return (1 - interval) / 2, (1 + interval) / 2
+
+
+def medians(draws: Array, index: Any, interval: float) -> pd.DataFrame:
+    """Median and interval of each column of draws. A concentration may have no mean, and may be infinite."""
+    nearest = np.quantile(draws.reshape(len(draws), -1), [0.5, *tails(interval)], axis=0, method="nearest")
+    return pd.DataFrame(nearest.T, index, ["median", "lower", "upper"])
+
+
+def means(draws: Array, index: Any, interval: float) -> pd.DataFrame:
+    """Mean, standard deviation and interval of each column of draws."""
+    draws = draws.reshape(len(draws), -1)
+    lower, upper = quantiles(draws.T, tails(interval))
+    columns = {"mean": draws.mean(axis=0, dtype=float), "sd": _sd(draws, np.maximum(-lower, upper, dtype=float))}
+    return pd.DataFrame({**columns, "lower": lower, "upper": upper}, index, dtype=float)
+
+
+def _sd(draws: Array, size: Array) -> Array:
+    """A coefficient of a feature near 1e-300 is near 1e300, and cannot be squared as it is."""
+    if ((size < 1e100) & ((size > 1e-100) | (size == 0))).all():
+        return draws.std(axis=0, dtype=float)
+    unit = np.where((size > 0) & np.isfinite(size), size, 1)
+    return (draws / unit).std(axis=0, dtype=float) * unit
+
+
+def population_table(variables: dict[str, Variable], interval: float) -> pd.DataFrame:
+    parts = [medians(variable.values, variable.names(name), interval) for name, variable in variables.items()]
+    return pd.concat(parts).rename_axis("parameter")

@@ -1,0 +1,83 @@
+"""The record of a fit, which saving, reports and ArviZ all read."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hbstan.errors import DataError, OptionError
+from hbstan.mcmc.diagnostics import Diagnostics
+from hbstan.mcmc.draws import Run, Variable
+from hbstan.mcmc.export import to_datatree
+from hbstan.mcmc.sampling import Settings
+from hbstan.saving.codec import Record, record_of
+from hbstan.tables.schema import Schema
+
+MOST_DRAWN_VALUES = 500_000_000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fit:
+    """Each family adds its data and its draws as fields. Whatever follows from those is cached, and never saved."""
+
+    run: Run
+    settings: Settings
+
+    def variables(self) -> dict[str, Variable]:
+        """The sampled quantities, labelled and in the user's units."""
+        raise NotImplementedError
+
+    def population(self) -> dict[str, Variable]:
+        return self.variables()
+
+    def fitted_to(self) -> str:
+        raise NotImplementedError
+
+    def schema(self) -> Schema:
+        raise NotImplementedError
+
+    def checks(self) -> dict[str, pd.DataFrame]:
+        """Predictive checks for the report, by title."""
+        raise NotImplementedError
+
+    def log_likelihood(self) -> dict[str, Variable]:
+        raise OptionError("This model has no pointwise log likelihood. Its report has its predictive checks.")
+
+    def stored(self) -> Record:
+        """The sections of the saved format, but for the options. Each family adds `data` and `posterior`."""
+        settings = self.settings
+        sampler = {
+            "seed": settings.seed,
+            "n_chains": settings.chains,
+            "n_draws": settings.total,
+            "stats": self.run.stats,
+        }
+        return {"diagnostics": record_of(self.run.diagnostics), "sampler": sampler}
+
+    @classmethod
+    def restored(cls, record: Record) -> Self:
+        """The inverse of `stored`."""
+        sampler = record["sampler"]
+        run = Run(Diagnostics(**record["diagnostics"]), sampler["stats"])
+        settings = Settings.of(sampler["n_chains"], sampler["n_draws"], sampler["seed"])
+        return cls(run=run, settings=settings, **cls._fields_from(record))
+
+    @classmethod
+    def _fields_from(cls, record: Record) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def to_arviz(self, log_likelihood: bool, extra: dict[str, Variable] | None = None) -> Any:
+        # ArviZ cannot summarise the infinite concentration of complete pooling.
+        finite = {name: each for name, each in self.variables().items() if np.isfinite(each.values).any()}
+        groups = {"posterior": finite | (extra or {})}
+        if log_likelihood:
+            groups["log_likelihood"] = self.log_likelihood()
+        return to_datatree(self.run, groups, self.settings.chains)
+
+    def check_draws_fit(self, columns: int) -> None:
+        if columns * self.settings.total > MOST_DRAWN_VALUES:
+            raise DataError(
+                f"{self.settings.total:,} draws of {columns:,} values is past the limit of {MOST_DRAWN_VALUES:,} "
+                "numbers. Ask for fewer groups or rows at a time."
+            )

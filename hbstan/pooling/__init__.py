@@ -1,0 +1,1 @@
+"""Models in which each group's parameter comes from a shared conjugate population."""

@@ -1,0 +1,1 @@
+"""Tables of counts whose rows are drawn from Dirichlet(concentration x base)."""

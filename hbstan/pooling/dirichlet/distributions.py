@@ -1,0 +1,242 @@
+"""Groups' distributions over levels, in closed form given the draws of their kinds' hyperparameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import logsumexp, softmax
+
+from hbstan import budgets
+from hbstan.arrays import Array, blocks, choose, evenly, log_gamma_draws
+from hbstan.mcmc import checks
+from hbstan.pooling.beta import BETA
+from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
+from hbstan.pooling.dirichlet.hyperprior import Layout
+from hbstan.pooling.dirichlet.likelihood import GroupLikelihood
+from hbstan.pooling.family import pooling, updated
+from hbstan.pooling.posterior import GroupPosterior
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """Groups that were fitted, or new ones, whose counts then reweight the draws and choose their kind."""
+
+    layout: Layout
+    counts: sparse.csr_array
+    values: Hyperparameters  # (draws, slots, ...)
+    weight: Array
+    assignment: Array | None  # None for new groups
+
+    @staticmethod
+    def of_one_kind(layout: Layout, counts: sparse.csr_array, values: Hyperparameters) -> "Distributions":
+        assignment = np.zeros((1, counts.shape[0]), dtype=np.intp)
+        return Distributions(layout, counts, values.taken((slice(None), None)), np.ones((len(values), 1)), assignment)
+
+    def __len__(self) -> int:
+        return self.counts.shape[0]
+
+    def taken(self, rows: Array | slice) -> "Distributions":
+        return replace(
+            self, counts=self.counts[rows], assignment=None if self.assignment is None else self.assignment[:, rows]
+        )
+
+    def new(self, counts: sparse.csr_array) -> "Distributions":
+        return replace(self, counts=counts, assignment=None)
+
+    def table(self, table: int) -> "Distributions":
+        span = self.layout.span(table)
+        values = Hyperparameters(self.values.log_base[..., span], self.values.log_concentration[..., [table]])
+        return replace(self, layout=Layout(self.layout.sizes[[table]]), counts=self.counts[:, span], values=values)
+
+    def at(self, draws: Array) -> "Distributions":
+        assignment = self.assignment if self.assignment is None or len(self.assignment) == 1 else self.assignment[draws]
+        return replace(self, values=self.values.taken(draws), weight=self.weight[draws], assignment=assignment)
+
+    def thinned(self, most: int) -> "Distributions":
+        draws = evenly(len(self.values), most)
+        if self.assignment is not None and len(self.assignment) > 1:
+            return self.at(draws)
+        values = self.values.thinned(most) if self.weight.shape[1] == 1 else self.values.taken(draws)
+        return replace(
+            self,
+            values=replace(values, log_base=self.layout.log_normalised(values.log_base)),
+            weight=self.weight[draws],
+        )
+
+    def _flat(self) -> Hyperparameters:
+        return self.values.reshaped(self.weight.size)
+
+    def _log_likelihood(self, counts: sparse.csr_array) -> Array:
+        flat = self._flat()
+        return GroupLikelihood(counts, self.layout)(flat.log_base, flat.log_concentration).T
+
+    def _blocks(self) -> Iterator[tuple[slice, "Distributions"]]:
+        return ((block, self.taken(block)) for block in blocks(len(self), self.weight.size, budgets.DRAW_CELLS))
+
+    def membership(self) -> Array:
+        """(groups, draws x slots): the probability of each set of hyperparameters."""
+        if self.assignment is None:
+            with np.errstate(divide="ignore"):
+                return softmax(self._log_likelihood(self.counts) + np.log(self.weight.ravel()), axis=1)
+        draws, slots = self.weight.shape
+        chosen = np.broadcast_to(self.assignment.T, (len(self), draws))[..., None] == np.arange(slots)
+        return chosen.reshape(len(self), -1) / draws
+
+    def means(self, held_out: float = 0) -> Array:
+        """(groups, levels), each as it would be with `held_out` fewer counts of that level."""
+        flat, result = self._flat(), np.empty(self.counts.shape)
+        base, concentration = flat.base, flat.concentration
+        for block, part in self._blocks():
+            membership, counts = part.membership(), part.counts.toarray()
+            for table, total in enumerate((self.layout.sum(counts).T - held_out).clip(0)):
+                span, size = self.layout.span(table), concentration[:, table] + total[:, None]
+                pooled = (membership * pooling(concentration[:, table], total[:, None])) @ base[:, span]
+                result[block, span] = pooled + (counts[:, span] - held_out).clip(0) * (membership / size).sum(
+                    axis=1, keepdims=True
+                )
+        return result
+
+    def estimates(self, estimate: str) -> Array:
+        """(groups, levels): "posterior" means, "map" modes or "ml" shares. An empty group gets the pooled shares."""
+        if estimate == "posterior":
+            return self.thinned(budgets.SHARE_MEANS.count_for(len(self))).means()
+        counts, table = self.counts.toarray(), self.layout.table
+        fallback = counts.sum(axis=0) + 1e-100
+        if estimate == "map":
+            flat = self._flat()
+            shapes = np.median(flat.base * flat.concentration.clip(max=1e100)[:, table], axis=0)
+            counts = (counts + shapes - 1).clip(0)
+        counts = np.where(self.layout.sum(counts)[:, table] > 0, counts, fallback)
+        return counts / self.layout.sum(counts)[:, table]
+
+    def log_probability(self, further: sparse.csr_array) -> Array:
+        """Of one ordering of each group's further counts."""
+        result = np.empty(len(self))
+        for block, part in self._blocks():
+            gain = self._log_likelihood(part.counts + further[block]) - self._log_likelihood(part.counts)
+            result[block] = logsumexp(gain, axis=1, b=part.membership())
+        return result
+
+    def object_log_probability(self, objects: sparse.csr_array, group: Array) -> Array:
+        """That each object, with at most one level per table, is the next of its `group`."""
+        if self.layout.tables == 1:
+            row, level = objects.nonzero()
+            return np.bincount(row, np.log(self.means()[group[row], level].clip(1e-300)), len(group))
+        result = np.empty(len(group))
+        for position, rows in pd.Series(group).groupby(group).indices.items():
+            result[rows] = self.taken(slice(position, position + 1))._joint_log_probability(objects[rows])
+        return result
+
+    def _joint_log_probability(self, objects: sparse.csr_array) -> Array:
+        """For one group, whose tables depend on each other through the hyperparameters."""
+        membership, counts, table = self.membership()[0], self.counts.toarray(), self.layout.table
+        flat, weight = self._flat().taken(membership > 0), membership[membership > 0]
+        chance, _ = updated(flat.base, flat.concentration[:, table], counts, self.layout.sum(counts)[:, table])
+        logs = np.log(chance.T.clip(1e-300))
+        return np.concatenate(
+            [logsumexp(objects[rows] @ logs, 1, weight) for rows in blocks(objects.shape[0], len(weight))]
+        )
+
+    def log_orderings(self) -> Array:
+        return GroupLikelihood(self.counts, self.layout).log_orderings
+
+    def log_likelihood(self) -> Array:
+        """(groups, draws), with each group's distribution integrated out, and its kind too unless that is known."""
+        result = np.empty((len(self), len(self.values)))
+        for block, part in self._blocks():
+            known = part.assignment is not None and len(part.assignment) == 1
+            each = self._log_likelihood(part.counts).reshape(len(part), *self.weight.shape)
+            weight = part.membership().reshape(each.shape) * len(self.values) if known else self.weight
+            result[block] = logsumexp(each, axis=2, b=weight)
+        return result + self.log_orderings()[:, None]
+
+    def shares(self) -> GroupPosterior["_LevelPopulation"]:
+        """Each fitted group's share of each level, which is Beta."""
+        counts = self.counts.toarray()
+        population = _LevelPopulation(self, *np.divmod(np.arange(counts.size), self.layout.levels))
+        totals = self.layout.sum(counts)[:, self.layout.table]
+        return GroupPosterior(
+            BETA, population, pd.RangeIndex(counts.size), counts.ravel(), totals.ravel(), np.ones(counts.size)
+        )
+
+    def summary(self, interval: float) -> pd.DataFrame:
+        """A row for each fitted group and level."""
+        table = self.shares().summary(interval, budgets.SHARE_INTERVALS)
+        return table.drop(columns="trials").rename(columns={"successes": "count"})
+
+    def draw(self, rng: np.random.Generator, draws: Array) -> Array:
+        """(draws, levels) of the first group's distribution, or of new groups' with no counts."""
+        if self.assignment is None:
+            slot = choose(np.log(self.weight[draws].clip(1e-300)), rng)
+        else:
+            slot = self.assignment[draws % len(self.assignment), 0]
+        values = self.values.taken((draws, slot))
+        shapes = values.base * values.concentration.clip(max=1e14)[:, self.layout.table] + self.counts[[0]].toarray()
+        return np.exp(self.layout.log_normalised(log_gamma_draws(shapes, rng)))
+
+    def check(self, seed: int) -> pd.DataFrame:
+        """Compare the groups with new ones of the same sizes and kinds."""
+        rng, layout = np.random.default_rng(seed), self.layout
+        part = self.taken(evenly(len(self), budgets.CHECKED_BAGS.count_for(layout.levels)))
+        counts = part.counts.toarray()
+        totals = layout.sum(counts).astype(np.int64)
+        assert part.assignment is not None
+
+        def statistics(counts: Array) -> dict[str, Array]:
+            shares = counts / totals.clip(1)[:, layout.table]
+            largest = np.maximum.reduceat(shares, layout.starts, axis=1)
+            return {
+                "levels seen per group": (counts > 0).sum() / totals.size,
+                "largest share": largest.mean(),
+                "sd of shares": shares.std(axis=0).mean(),
+            }
+
+        replicates = []
+        for draw in np.resize(evenly(len(self.values), budgets.REPLICATES), budgets.REPLICATES):
+            values = self.values.taken((draw, part.assignment[draw % len(part.assignment)]))
+            shapes = values.base * values.concentration.clip(max=1e14)[:, layout.table]
+            shares = np.exp(layout.log_normalised(log_gamma_draws(shapes, rng)))
+            drawn = [rng.multinomial(totals[:, table], shares[:, layout.span(table)]) for table in range(layout.tables)]
+            replicates.append(statistics(np.hstack(drawn)))
+        return checks.predictive_table(
+            statistics(counts), {name: values.to_numpy() for name, values in pd.DataFrame(replicates).items()}
+        )
+
+
+@dataclass(frozen=True)
+class _LevelPopulation:
+    """The base and the concentration that some cells of fitted groups are drawn with."""
+
+    source: Distributions
+    row: Array
+    level: Array
+
+    @property
+    def n_draws(self) -> int:
+        return len(self.source.values)
+
+    @property
+    def _kinds(self) -> Array:
+        assert self.source.assignment is not None
+        return self.source.assignment
+
+    def given(self, rows: Any) -> tuple[Array, Array]:
+        values, level = self.source.values, self.level[rows, None]
+        where = np.arange(len(values)), self._kinds.T[self.row[rows]]
+        log_concentration = values.log_concentration[*where, self.source.layout.table[level]]
+        return np.exp(values.log_base[*where, level]), np.exp(log_concentration)
+
+    def keys(self) -> list[Array]:
+        return [self.level, self._kinds[0, self.row] if len(self._kinds) == 1 else self.row]
+
+    def taken(self, rows: Any) -> Self:
+        return replace(self, row=self.row[rows], level=self.level[rows])
+
+    def at(self, draws: Array) -> Self:
+        return replace(self, source=self.source.at(draws))
+
+    def thinned(self, most: int) -> Self:
+        return replace(self, source=self.source.thinned(most))

@@ -1,0 +1,178 @@
+"""Learn the base and the concentration of tables of counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hbstan import budgets
+from hbstan.arrays import Array
+from hbstan.errors import DataError, option
+from hbstan.mcmc import sampling
+from hbstan.mcmc.diagnostics import Diagnostics
+from hbstan.mcmc.draws import Run, thinned, unsampled
+from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
+from hbstan.pooling.dirichlet.likelihood import Statistics
+from hbstan.pooling.dirichlet.rising import Nodes
+from hbstan.pooling.dirichlet.whitening import WELL_DETERMINED, HyperparameterMap, Mode, find_mode, whiten
+
+MOST_BASE_DRAWS = 200_000_000
+_POINT_NOTE = "The base and the concentration are point estimates, so intervals leave out their uncertainty."
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """Draws along the first axis. A fixed prior or a point estimate is one draw."""
+
+    log_base: Array
+    log_concentration: Array
+
+    @staticmethod
+    def restored(posterior: dict[str, Any]) -> "Hyperparameters":
+        return Hyperparameters(posterior["log_base"], posterior["log_concentration"])
+
+    def __len__(self) -> int:
+        return len(self.log_base)
+
+    @property
+    def base(self) -> Array:
+        return np.exp(self.log_base)
+
+    @property
+    def concentration(self) -> Array:
+        """Infinite under complete pooling."""
+        return np.exp(self.log_concentration)
+
+    def taken(self, draws: Any) -> "Hyperparameters":
+        return Hyperparameters(self.log_base[draws], self.log_concentration[draws])
+
+    def reshaped(self, *leading: int) -> "Hyperparameters":
+        return Hyperparameters(self.log_base.reshape(*leading, -1), self.log_concentration.reshape(*leading, -1))
+
+    def thinned(self, most: int) -> "Hyperparameters":
+        order = np.argsort(self.log_concentration.reshape(len(self), -1)[:, 0])
+        return Hyperparameters(
+            thinned(self.log_base, order, most).clip(max=0), thinned(self.log_concentration, order, most)
+        )
+
+
+def fit_hyperparameters(
+    counts: sparse.csr_array, prior: Hyperprior, method: str, settings: sampling.Settings, names: Sequence[str]
+) -> tuple[Hyperparameters, Run]:
+    """`names` has one entry per level and then one per table, for the diagnostics."""
+    layout = prior.layout
+    if prior.fixed_base is not None and prior.fixed_concentration is not None:
+        fixed = Hyperparameters(np.log(prior.fixed_base)[None], np.log(prior.fixed_concentration)[None])
+        return fixed, unsampled("exact", "The prior is fixed, so the posterior is exact.")
+    if (layout.sizes == 1).any():
+        return _fit_varying_tables(counts, prior, method, settings, names)
+    if method == "nuts":
+        check_draws_of(layout, settings)
+    if counts.count_nonzero() == 0 and prior.conjugate is None:
+        return Hyperparameters(*prior.draws(settings.total, settings.rng())), from_the_prior()
+    statistics = Statistics.of(counts, layout)
+    if method == "empirical_bayes":
+        return _maximise_likelihood(statistics, prior)
+    mode = find_mode(statistics, prior)
+    if method == "auto" and len(statistics.nodes.owner) + 8 * layout.levels > budgets.DIRICHLET_NUTS_TERMS:
+        at_mode = Hyperparameters(mode.log_base[None], prior.log_concentration(mode.free, mode.log_base)[None])
+        return at_mode, unsampled("mode", _POINT_NOTE, 'The table is large; method="nuts" samples them instead.')
+    return _sample(statistics, prior, mode, settings, names)
+
+
+def from_the_prior() -> Run:
+    return unsampled("prior", "No counts were used: these are draws from the prior.")
+
+
+def check_draws_of(layout: Layout, settings: sampling.Settings) -> None:
+    if layout.levels * settings.total > MOST_BASE_DRAWS:
+        raise DataError(
+            f"{settings.total:,} draws of {layout.levels:,} levels is past the limit of {MOST_BASE_DRAWS:,} numbers. "
+            f"Use a smaller {option('n_draws')}, or the empirical Bayes method."
+        )
+
+
+def _fit_varying_tables(
+    counts: sparse.csr_array, prior: Hyperprior, method: str, settings: sampling.Settings, names: Sequence[str]
+) -> tuple[Hyperparameters, Run]:
+    """A table with one level has nothing to learn: its groups are all alike."""
+    varies = prior.layout.sizes > 1
+    levels = varies[prior.layout.table]
+    fitted, run = Hyperparameters(np.zeros((1, 0)), np.zeros((1, 0))), unsampled("exact")
+    if varies.any():
+        kept_names = np.array(names, dtype=object)[np.append(levels, varies)].tolist()
+        kept_prior = prior.taken(np.flatnonzero(varies))
+        fitted, run = fit_hyperparameters(counts[:, levels], kept_prior, method, settings, kept_names)
+    whole = Hyperparameters(np.zeros((len(fitted), len(levels))), np.full((len(fitted), len(varies)), np.inf))
+    whole.log_base[:, levels] = fitted.log_base
+    whole.log_concentration[:, varies] = fitted.log_concentration
+    return whole, run
+
+
+def node_data(nodes: Nodes, numerators: int) -> dict[str, Any]:
+    """Nodes as `log_rising_sum` takes them; owners past the numerators are denominators."""
+    weight = np.where(nodes.owner < numerators, nodes.weight, -nodes.weight)
+    return {"J": len(weight), "node": nodes.position, "weight": weight, "owner": nodes.owner + 1}
+
+
+def stan_data(statistics: Statistics, whitening: HyperparameterMap) -> dict[str, Any]:
+    layout = statistics.layout
+    return {
+        "T": layout.tables,
+        "L": layout.levels,
+        "table": layout.table + 1,
+        "table_start": np.append(layout.starts, layout.levels) + 1,
+        "level_total": statistics.level_total,
+        **node_data(statistics.nodes, layout.levels),
+        **whitening.stan_data(),
+        **whitening.prior.stan_data(),
+    }
+
+
+def _sample(
+    statistics: Statistics, prior: Hyperprior, mode: Mode, settings: sampling.Settings, names: Sequence[str]
+) -> tuple[Hyperparameters, Run]:
+    layout, whitening = prior.layout, whiten(statistics, prior, mode)
+    watched = np.repeat([prior.fixed_base is None, prior.fixed_concentration is None], [layout.levels, layout.tables])
+    watched[layout.starts[layout.sizes == 2] + 1] = False  # the second of two levels repeats the first
+
+    def monitor(output: sampling.Output) -> tuple[Sequence[str], Array]:
+        return [name for name, watch in zip(names, watched) if watch], np.hstack(whitening(output["z"]))[:, watched]
+
+    attempts = (sampling.WHITENED if mode.free_sd.max() < WELL_DETERMINED else sampling.ADAPTIVE, *sampling.CAREFUL)
+    data, start = stan_data(statistics, whitening), sampling.near_origin(whitening.size)
+    output, run = sampling.sample("dirichlet_multinomial", data, start, monitor, settings, attempts)
+    return Hyperparameters(*whitening(output["z"])), run
+
+
+def _maximise_likelihood(statistics: Statistics, prior: Hyperprior) -> tuple[Hyperparameters, Run]:
+    """Empirical Bayes. The maximum may be at an infinite concentration, or at zero for an unseen level."""
+    from scipy.optimize import minimize
+
+    layout = prior.layout
+    totals = statistics.nodes.where(statistics.nodes.owner >= layout.levels)
+    mode = find_mode(statistics, prior)
+    start = prior.log_concentration(mode.free, mode.log_base).clip(max=300)
+    flat = replace(prior, concentration=None, on_spread=False)
+    whitening = replace(whiten(statistics, flat, replace(mode, free=start)), funnel=False)
+    offset = statistics.log_likelihood(mode.log_base, start)
+
+    def loss(z: Array) -> tuple[float, Array]:
+        log_base, log_concentration = whitening(z)
+        slope, _ = statistics.information(log_base, log_concentration)
+        ratio = totals.position * np.exp(-log_concentration)[totals.owner - layout.levels]
+        regained = totals.sums(ratio / (1 + ratio), layout.levels + layout.tables)[layout.levels :]
+        gradient = (slope - np.exp(log_base) * layout.sum(slope)[layout.table]) @ whitening.matrix
+        gradient[whitening.free_z] += whitening.free_sd * (layout.sum(slope - statistics.level_total) + regained)
+        return (offset - statistics.log_likelihood(log_base, log_concentration)).sum(), -gradient
+
+    found = minimize(loss, np.zeros(whitening.size), jac=True, method="L-BFGS-B", options={"ftol": 1e-14, "gtol": 1e-7})
+    log_base, log_concentration = whitening(found.x)
+    if prior.fixed_concentration is None:
+        gain = statistics.log_likelihood(log_base, log_concentration) - layout.sum(statistics.level_total * log_base)
+        log_concentration[gain < 1e-6] = np.inf
+    problems = ['The search for the maximum stalled. Use method="nuts".'] if np.abs(found.jac).max() > 0.05 else []
+    diagnostics = Diagnostics("empirical_bayes", problems=problems, notes=[_POINT_NOTE])
+    return Hyperparameters(log_base[None], log_concentration[None]), Run(diagnostics)

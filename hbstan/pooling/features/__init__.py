@@ -1,0 +1,1 @@
+"""Rows of categorical features, reduced to tables of counts."""

@@ -1,0 +1,138 @@
+"""The fit of groups' counts over the levels of one feature."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hbstan import budgets
+from hbstan.errors import DataError, OptionError, advice, check_whole
+from hbstan.mcmc.sampling import Settings, label_rng
+from hbstan.pooling.kinds.fit import GroupedFit, KindOptions
+from hbstan.tables import counts, frames, labels
+from hbstan.tables.labels import label_texts
+from hbstan.tables.schema import Schema
+from hbstan.tables.tally import Tally, add
+from hbstan.tables.total_checks import refuse_totals, warn_of_total_columns, warn_of_totals
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BagsFit(GroupedFit):
+    def _bags(self, data: Any) -> tuple[sparse.csr_array, pd.Index]:
+        """Counts over the fitted levels: by name if they have names, and otherwise by position."""
+        levels, data = self.levels[0], frames.to_pandas(data)
+        if isinstance(data, pd.DataFrame | pd.Series | dict):
+            data = frames.as_rows(data)
+            long = self.columns["level"] is not None and self.columns["level"] in data
+            present = {role: name for role, name in self.columns.items() if set(frames.names_of(name)) <= set(data)}
+            tally = counts.count_table(data, **(self.columns | {"kind": None} if long else present))[0]
+            return self.aligned([tally]), tally.groups
+        tally = counts.count_table(data if sparse.issparse(data) else np.atleast_2d(data))[0]
+        if len(tally.levels) != len(levels):
+            raise DataError(f"Expected counts of {len(levels)} levels, not {len(tally.levels)}.")
+        return tally.counts, tally.groups
+
+    def _empty(self, groups: int = 1) -> sparse.csr_array:
+        return sparse.csr_array((groups, len(self.levels[0])))
+
+    def predict_proba(self, groups: Any, allow_new: bool) -> pd.DataFrame:
+        wanted = self.groups if groups is None else labels.as_labels(groups, self.groups)
+        rows, position = np.unique(labels.find_groups(self.groups, wanted, allow_new), return_inverse=True)
+        means = self.distributions()[0].taken(rows).thinned(budgets.SHARE_MEANS.count_for(len(self.groups))).means()
+        if (rows < 0).any():
+            means[rows < 0] = self.predict_new(None, None).to_numpy()
+        return pd.DataFrame(means[position], wanted, self.levels[0], copy=False)
+
+    def predict_new(self, data: Any, kind: Any) -> pd.DataFrame:
+        matrix, index = (self._empty(), pd.Index(["new"], name="group")) if data is None else self._bags(data)
+        new = self.new_groups(matrix, kind).thinned(budgets.NEW_BAGS.count_for(matrix.nnz + len(index)))
+        return pd.DataFrame(new.means(), index, self.levels[0])
+
+    def log_probability(self, data: Any, group: Any, kind: Any) -> pd.Series:
+        matrix, index = self._bags(data)
+        orderings = self.distributions()[0].new(matrix).log_orderings()
+        return pd.Series(self._log_probability(matrix, group, kind) + orderings, index, name="log_probability")
+
+    def sequence_log_probability(self, sequence: Iterable[Any], group: Any, kind: Any) -> float:
+        levels = self.levels[0]
+        codes = labels.locate(levels, labels.as_labels(list(sequence), levels), "level", "Declare it in levels=.")
+        return float(
+            self._log_probability(sparse.csr_array([np.bincount(codes, minlength=len(levels)) * 1.0]), group, kind)[0]
+        )
+
+    def _log_probability(self, matrix: sparse.csr_array, group: Any, kind: Any) -> Any:
+        bags = matrix.shape[0]
+        if group is not None and kind is not None:
+            raise OptionError("Give group= or kind=, not both: a fitted group has its own kind.")
+        source = self.new_groups(self._empty(bags), kind) if group is None else self.distributions([group] * bags)[0]
+        return source.thinned(budgets.NEW_BAGS.count_for(matrix.nnz + bags)).log_probability(matrix)
+
+    def draws(self, groups: Any) -> pd.DataFrame:
+        chosen, wanted = self.distributions(groups)
+        columns = self.cells(wanted)
+        self.check_draws_fit(len(columns))
+        draws = np.arange(self.settings.total) % len(chosen.values)
+        drawn = np.empty((len(draws), len(wanted), chosen.layout.levels))
+        for row, text in enumerate(label_texts(wanted)):
+            drawn[:, row] = chosen.taken(slice(row, row + 1)).draw(label_rng(self.settings.seed, text), draws)
+        return pd.DataFrame(drawn.reshape(len(draws), -1), columns=columns, copy=False).rename_axis("draw")
+
+    def sample(self, n: int, trials: int, group: Any, rng: np.random.Generator) -> pd.DataFrame:
+        source = self.new_groups(self._empty(), None) if group is None else self.distributions([group])[0]
+        shares = source.draw(rng, rng.integers(len(source.values), size=check_whole("n", n)))
+        return pd.DataFrame(rng.multinomial(check_whole("trials", trials, 0), shares), columns=self.levels[0])
+
+    def fitted_to(self) -> str:
+        tally = self.tallies[0]
+        return f"{len(tally.groups):,} groups x {len(tally.levels):,} levels, {tally.counts.sum():,.0f} counts"
+
+    def schema(self) -> Schema:
+        return Schema("counts", self.columns, {self.columns["level"]: self.levels[0]}, groups=self.groups)
+
+
+def fit_bags(
+    data: Any, given: dict[str, Any], options: KindOptions, settings: Settings, before: BagsFit | None = None
+) -> BagsFit:
+    """To the data, whose columns are `given` by role, and to those of any fit `before`."""
+    tally, *known = _read(data, **(given if before is None else before.columns | given))
+    if before is None:
+        columns, kinds = given | ({"kind": None} if _listed(given["kind"]) else {}), next(iter(known), None)
+    else:
+        columns, tally, kinds = before.columns, add([before.tallies[0], tally]), before.added_kinds(known)
+    past = options.prior.past_fits()
+    levels = past[0].levels[0] if past and options.levels is None else options.levels
+    if levels is not None or columns["level"] is not None:
+        tally = counts.declared(tally, "the table", levels)
+    if len(tally.levels) < 2 and len(tally.groups):
+        raise DataError(
+            f"There must be at least two levels, not {tally.levels.tolist()}." + advice("Declare them in {}.", "levels")
+        )
+    return BagsFit.learnt(columns, [tally], kinds, options, settings)
+
+
+def _listed(kind: Any) -> bool:
+    return pd.api.types.is_list_like(kind)
+
+
+def _read(data: Any, group: Any, level: Any, count: Any, kind: Any) -> list[Tally]:
+    tally, *known = counts.count_table(data, group, level, count, None if _listed(kind) else kind)
+    refuse_totals(tally.groups, tally.counts)
+    refuse_totals(tally.levels, tally.counts.T.tocsr())
+    if level is None:
+        warn_of_total_columns(tally)
+        warn_of_totals(data, frames.names_of(group), tally.levels.tolist(), tally)
+    elif count is not None:
+        warn_of_totals(data, [*frames.names_of(group), level], [count], tally)
+    if not _listed(kind):
+        return [tally, *known]
+    given = pd.Series(kind, name="kind")
+    if isinstance(kind, dict | pd.Series) and (labels.find(given.index.unique(), tally.groups) >= 0).all():
+        given = given[~given.index.duplicated()].loc[tally.groups]
+    if len(given) != len(tally.groups):
+        raise DataError(
+            f"kind has {len(given)} labels for {len(tally.groups)} groups. Give one each, or name a column."
+        )
+    return [tally, Tally.of((np.arange(len(given)), tally.groups), labels.required(given))]

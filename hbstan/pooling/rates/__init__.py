@@ -1,0 +1,1 @@
+"""Rates of groups that may be nested, and may have covariates and expected counts."""

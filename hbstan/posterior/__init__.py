@@ -1,1 +1,0 @@
-"""Draws, their diagnostics and their export to ArviZ."""

@@ -1,0 +1,1 @@
+"""Models in which a design meets a likelihood."""

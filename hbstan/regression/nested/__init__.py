@@ -1,0 +1,1 @@
+"""Linear regression over nested groups, with the Gaussian effects integrated out."""

@@ -1,0 +1,1 @@
+"""Softmax regression: its mode, curvature and whitened posterior."""

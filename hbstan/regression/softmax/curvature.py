@@ -1,0 +1,81 @@
+"""The exact curvature of a softmax regression's log posterior, and draws from its Gaussian."""
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
+from scipy.special import softmax
+
+from hbstan.arrays import Array
+from hbstan.regression.softmax.problem import Problem
+
+
+class Curvature:
+    """The exact Hessian, as the dense coefficients' marginal precision and the levels' conditional one.
+
+    Vectors run through the first basis vector's coefficients, then the second's, and so on.
+    """
+
+    def __init__(self, problem: Problem, coef: Array, precision: Array) -> None:
+        logits = problem.logits(coef)
+        self.dense, self.contrasts = problem.dense, coef.shape[1]
+        self.marginal = _dense_hessian(problem, softmax(logits, axis=0))
+        self.marginal[np.diag_indices_from(self.marginal)] += np.tile(precision[: self.dense], self.contrasts)
+        self.slope = np.zeros((0, len(self.marginal)))  # of the levels' conditional mean
+        self.level_blocks = np.zeros((0, self.contrasts, self.contrasts))
+        if problem.block_sizes:
+            self._eliminate_levels(problem, problem.likelihood.weights(logits), precision[self.dense :])
+        self.root = linalg.cholesky(self.marginal.T, lower=True, check_finite=False)  # .T spares a reordering
+
+    def _eliminate_levels(self, problem: Problem, weights: Array, precision: Array) -> None:
+        indexed = problem.indexed
+        weighted = [[indexed.T * weight for weight in row] for row in weights]
+        parts = [[each @ indexed for each in row] for row in weighted]
+        self.level_blocks = np.array([[part.diagonal() for part in row] for row in parts]).transpose(2, 0, 1)
+        conditional = sparse.block_array(parts) + sparse.diags_array(np.tile(precision, self.contrasts))
+        self.factors = splu(conditional.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        cross = np.block([[each @ problem.x for each in row] for row in weighted])
+        self.slope = -self.factors.solve(cross)
+        self.marginal += cross.T @ self.slope
+
+    def split(self, values: Array) -> tuple[Array, Array]:
+        return values[: self.dense].T.ravel(), values[self.dense :].T.ravel()
+
+    def joined(self, dense: Array, levels: Array) -> Array:
+        """The inverse of `split`, over any leading axes."""
+        parts = [
+            each.reshape(*each.shape[:-1], self.contrasts, each.shape[-1] // self.contrasts) for each in (dense, levels)
+        ]
+        return np.concatenate(parts, axis=-1).swapaxes(-1, -2)
+
+    def solve(self, gradient: Array) -> Array:
+        dense, levels = self.split(gradient)
+        dense = linalg.cho_solve((self.root, True), dense + levels @ self.slope, check_finite=False)
+        return self.joined(dense, self.factors.solve(levels) + self.slope @ dense if len(levels) else levels)
+
+    def noise(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draws with this precision and mean zero, and their log densities up to a constant."""
+        standard = rng.standard_normal((len(self.root) + len(self.slope), size))
+        dense = linalg.solve_triangular(
+            self.root, standard[: len(self.root)], trans="T", lower=True, check_finite=False
+        )
+        levels = self.slope @ dense
+        if len(levels):
+            root = self.factors.L * np.sqrt(self.factors.U.diagonal())
+            levels += self.factors.solve((root @ standard[len(self.root) :])[self.factors.perm_r])
+        return self.joined(dense.T, levels.T), -0.5 * (standard**2).sum(axis=0)
+
+
+def _dense_hessian(problem: Problem, chance: Array) -> Array:
+    """A sum over pairs of classes, to each of which only the rows that confuse them matter."""
+    classes, columns = len(chance), problem.dense
+    pairs, diagonal = np.triu_indices(classes, 1), np.diag_indices(classes)
+    grams = np.empty((len(pairs[0]), columns, columns), problem.x.dtype)
+    for gram, first, second in zip(grams, *pairs):
+        gram[:] = problem.gram(problem.likelihood.total * chance[first] * chance[second], 0.005)
+    hessian = np.empty((classes - 1, columns, classes - 1, columns))
+    for column in range(columns):
+        by_class = np.zeros((classes, classes, columns))
+        by_class[pairs] = by_class[pairs[::-1]] = -grams[:, column]
+        by_class[diagonal] = -by_class.sum(axis=1)
+        hessian[:, column] = problem.likelihood.basis.T @ np.tensordot(problem.likelihood.basis.T, by_class, 1)
+    return hessian.reshape((classes - 1) * columns, -1)

@@ -1,0 +1,1 @@
+"""The saved format, and the reader of the format before it."""
