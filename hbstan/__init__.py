@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hbstan.loading import load as load
     from hbstan.models.dirichlet_multinomial import DirichletMultinomial as DirichletMultinomial
     from hbstan.models.hierarchical_beta import HierarchicalBeta as HierarchicalBeta
+    from hbstan.models.multilevel_regression import MultilevelRegression as MultilevelRegression
     from hbstan.models.naive_bayes import NaiveBayes as NaiveBayes
     from hbstan.models.nested_regression import NestedRegression as NestedRegression
     from hbstan.models.neural_classifier import NeuralClassifier as NeuralClassifier

@@ -60,3 +60,10 @@ def log_gamma_draws(shape: Array, rng: np.random.Generator) -> Array:
     """Logs of Gamma draws, finite even where a tiny shape makes the draw underflow."""
     shape = np.maximum(shape, 1e-300)
     return np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
+
+
+def triangular_factor(matrix: Array) -> Array:
+    """The square R of a QR decomposition, with a diagonal that is not negative."""
+    triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
+    triangle = np.pad(triangle, [(0, matrix.shape[1] - len(triangle)), (0, 0)])
+    return triangle * np.where(triangle.diagonal() < 0, -1, 1)[:, None]

@@ -60,6 +60,15 @@ LAPLACE_CHECK_PAIRS = Budget(3e8, 8, 200)  # of draws, at so many multiply-adds 
 SINGLE_PRECISION_DESIGN = 5_000_000  # cells, from which single precision halves the time of every product
 SINGLE_PRECISION_LOGITS = 10_000_000
 
+# Multilevel regression.
+EFFECT_DRAWS = 1000  # of groups' effects, or a quarter of all draws if that is more
+STORED_EFFECTS = Budget(1e7, 400)  # but no more draws than these, of so many effects
+LINEARISING_DRAWS = Budget(2e6, 16, 40)  # of so many rows
+MULTILEVEL_THINNING = Budget(2e10, 4, 100)  # sweeps for each kept draw, at so many rows x draws
+PREDICTION_DRAWS = Budget(1e8, 200)  # for so many rows
+REGRESSION_REPLICATES = Budget(2e6, 100, 400)  # of so many rows
+MONITORED_EFFECTS = 200
+
 # The cost of a gradient up to which method="auto" runs NUTS, which then takes a few minutes at most.
 SOFTMAX_NUTS_MULTIPLY_ADDS = 16_000_000
 NETWORK_NUTS_MULTIPLY_ADDS = 2_000_000

@@ -38,6 +38,8 @@ def _model(saved: Named) -> Any:
 
 
 def _option(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _option(each) for name, each in value.items()}
     if not isinstance(value, Named):
         return value
     if value.name in MODULES:

@@ -214,6 +214,15 @@ class Spread(Prior):
 
 
 @dataclass(frozen=True, repr=False)
+class Normal(Prior):
+    """A prior for a regression coefficient, in its own units."""
+
+    mean: float
+    sd: float
+    _unrestricted = ("mean",)
+
+
+@dataclass(frozen=True, repr=False)
 class Beta(Prior):
     """A prior for a base rate, with mean `a / (a + b)`."""
 

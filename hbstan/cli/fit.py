@@ -7,7 +7,7 @@ import numpy as np
 
 import hbstan as hb
 from hbstan.cli.files.sheet import gathered
-from hbstan.cli.roles import chosen_features, feature_roles, rate_roles, roles_of
+from hbstan.cli.roles import chosen_features, feature_roles, pairs, rate_roles, roles_of
 from hbstan.cli.session import Session, note
 from hbstan.errors import OptionError
 
@@ -62,7 +62,7 @@ def objects(session: Session) -> int:
     features = chosen_features(session, reader, [args.group, args.kind])
     by_position = {reader.position(name): name for name in features}
     levels = {
-        by_position.get(reader.position(name), name): _levels(text) for name, text in _pairs("--levels", args.levels)
+        by_position.get(reader.position(name), name): _levels(text) for name, text in pairs("--levels", args.levels)
     }
     chunks = reader.chunks(roles_of(label=[args.group, args.kind], category=features))
     model = hb.Overhypothesis(levels=levels, **_prior_options(session))
@@ -72,36 +72,10 @@ def objects(session: Session) -> int:
     return session.deliver(model, [(model.partition() if args.group else model.categories()).to_frame()])
 
 
-def _pairs(option: str, texts: list[str]) -> list[tuple[str, str]]:
-    for text in texts:
-        if "=" not in text:
-            raise OptionError(f"{option} takes COLUMN=VALUE, not {text!r}.")
-    return [text.partition("=")[::2] for text in texts]
-
-
 def _levels(text: str) -> list[str]:
     if span := re.fullmatch(r"(\d{1,5})\.\.(\d{1,5})", text):
         return [str(level) for level in range(int(span[1]), int(span[2]) + 1)]
     return [level.strip() for level in text.split(",")]
-
-
-def regress(session: Session) -> int:
-    args = session.args
-    reader = session.reader([args.response, *args.group, *args.features])
-    roles = roles_of(label=args.group, measure=args.response) | feature_roles(session, reader, args.features)
-    sign: dict[str, Any] = {name: {"+": 1, "-": -1}.get(text, text) for name, text in _pairs("--sign", args.sign)}
-    model = hb.NestedRegression(sign=sign, **session.sampler_options())
-    model.fit(
-        gathered(reader.chunks(roles)),
-        response=args.response,
-        group=args.group,
-        features=args.features,
-        varying=args.varying,
-    )
-    return session.deliver(
-        model,
-        [model.summary(by=args.by, interval=args.interval) if args.by else model.population(interval=args.interval)],
-    )
 
 
 def ngram(session: Session) -> int:

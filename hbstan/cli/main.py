@@ -12,7 +12,7 @@ from hbstan.cli.parser import build_parser
 from hbstan.engine.signals import cleaning_up_first
 from hbstan.errors import ConvergenceWarning, DataWarning, HbstanError, MissingValueError, advice, worded_for_command
 
-_MODULES = {"classify": "classify", "predict": "saved", "update": "saved", "report": "saved"}
+_MODULES = {"classify": "classify", "regress": "regress", "predict": "saved", "update": "saved", "report": "saved"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -175,17 +175,26 @@ def _classify(commands: Any) -> None:
 
 
 def _regress(commands: Any) -> None:
-    example = "hbstan regress example:flux_simulated --response log_flux --features log_depth --group biome station"
-    parser = _command(commands, "regress", "Intercepts and slopes that vary over nested groups.", example)
-    parser.add_argument("--response", **_COLUMN, required=True)
-    parser.add_argument("--group", **_COLUMNS, required=True, help="labels; several columns nest, outermost first")
+    example = 'hbstan regress example:flux_simulated --formula "log_flux ~ log_depth + (log_depth | biome/station)"'
+    parser = _command(commands, "regress", "Regression with effects that vary over nested or crossed groups.", example)
+    parser.add_argument("--formula", help="as in lme4")
+    families = ["normal", "student", "binomial", "poisson", "negative_binomial", "ordinal"]
+    parser.add_argument("--family", choices=families, default="normal")
+    parser.add_argument("--trials", **_COLUMN, help="the binomial's denominators")
+    parser.add_argument("--success-value", metavar="VALUE", help="the outcome that counts, unless it is yes/no")
+    parser.add_argument("--exposure", **_COLUMN, help="what a count's mean is proportional to")
+    parser.add_argument("--se", **_COLUMN, help="known standard errors, for meta-analysis")
+    parser.add_argument("--weight", **_COLUMN, help="how many rows each stands for")
+    parser.add_argument("--levels", nargs="+", metavar="LEVEL", help="an ordinal outcome's, from lowest to highest")
+    parser.add_argument("--response", **_COLUMN, help="without a formula: a continuous response over nested groups")
+    parser.add_argument("--group", **_COLUMNS, help="labels; several columns nest, outermost first")
     parser.add_argument("--features", **_COLUMNS, default=[])
     parser.add_argument(
         "--varying", **_COLUMNS | {"nargs": "*"}, help="features whose slopes vary; by default, every numeric one"
     )
     parser.add_argument("--categorical", **_COLUMNS, default=[], help="numbers that are labels")
-    parser.add_argument("--sign", nargs=1, default=[], metavar="COLUMN=+|-", help="the overall slope's known sign")
-    parser.add_argument("--by", **_COLUMN, help="list this tier's lines instead of the population's")
+    parser.add_argument("--sign", nargs="+", default=[], metavar="COLUMN=+|-", help="the overall slope's known sign")
+    parser.add_argument("--by", **_COLUMN, help="list this group's effects, or this tier's lines, instead")
     _results(parser)
     _file(parser)
 

@@ -5,6 +5,7 @@ from typing import Any
 from hbstan.cli.files.columns import Role
 from hbstan.cli.files.reader import Reader
 from hbstan.cli.session import Session
+from hbstan.errors import OptionError
 
 
 def roles_of(**columns: Any) -> dict[Any, Any]:
@@ -27,3 +28,10 @@ def chosen_features(session: Session, reader: Reader, used: list[Any]) -> list[s
 def feature_roles(session: Session, reader: Reader, features: list[str]) -> dict[Any, Role]:
     forced = {reader.position(name) for name in session.args.categorical}
     return {name: "category" if reader.position(name) in forced else "feature" for name in features}
+
+
+def pairs(option: str, texts: list[str]) -> list[tuple[str, str]]:
+    for text in texts:
+        if "=" not in text:
+            raise OptionError(f"{option} takes COLUMN=VALUE, not {text!r}.")
+    return [text.partition("=")[::2] for text in texts]

@@ -196,6 +196,25 @@ def _lines(session: Session, model: Any) -> Tables:
     )
 
 
+def _formula_rows(session: Session, model: Any) -> Tables:
+    args, schema = session.args, model.schema()
+    reader = session.reader([*schema.labels, *schema.numbers])
+    groups = [name for name in schema.optional if reader.has(name) or not args.allow_new]
+    features = [name for name in schema.labels if name not in schema.optional]
+    se = schema.columns["se"] if schema.columns["se"] and reader.has(schema.columns["se"]) else None
+    roles = roles_of(label=groups, category=features, measure=[*schema.numbers, schema.columns["exposure"], se])
+
+    def apply(chunk: pd.DataFrame) -> pd.DataFrame:
+        table = model.predict_interval(chunk, interval=args.interval, allow_new=args.allow_new)
+        return (
+            table
+            if table.columns.nlevels == 1
+            else table.set_axis([f"{name}[{level}]" for name, level in table], axis=1)
+        )
+
+    return _by_row(session, reader, roles, schema.labels, apply)
+
+
 def _sequences(session: Session, model: Any) -> Tables:
     args = session.args
     if args.header_rows is not None or args.transpose or args.where or args.na_values or args.missing == "drop":
@@ -211,12 +230,13 @@ _BY_TASK: dict[Task, Callable[[Session, Any], Tables]] = {
     "classes": _classes,
     "density": _density,
     "responses": _lines,
+    "formula": _formula_rows,
     "sequences": _sequences,
 }
 _USED_BY = {
     "costs": (_classes,),
     "exemplar": (_objects,),
     "characters": (_sequences,),
-    "allow_new": (_rates, _counts, _lines),
-    "keep": (_classes, _density, _rates, _counts, _objects, _lines),
+    "allow_new": (_rates, _counts, _lines, _formula_rows),
+    "keep": (_classes, _density, _rates, _counts, _objects, _lines, _formula_rows),
 }

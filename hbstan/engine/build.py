@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -18,11 +19,11 @@ from hbstan.engine.signals import cleaning_up_first, is_main_thread, signals_hel
 from hbstan.errors import EngineError
 from hbstan.paths import bundled, cache_folder
 
-# Matrix products dominate these, so they are worth building for this processor.
-NATIVE_PROGRAMS = {"softmax", "neural"}
+# Matrix products and vectorised functions dominate these, so they are worth building for this processor.
+NATIVE_PROGRAMS = {"softmax", "neural", "multilevel"}
 _SUFFIX = ".exe" if os.name == "nt" else ""
-# stanc's optimiser only helps gradients, and it miscompiles this program's returns from inside loops.
-_UNOPTIMISED_PROGRAMS = {"pitman_yor"}
+# stanc's optimiser only helps gradients, and it miscompiles returns from inside loops.
+_UNOPTIMISED_PROGRAMS = {"pitman_yor", "multilevel"}
 # Range checks slow the inner loops, and hbstan builds every index itself.
 _FLAGS = "-fno-math-errno -DNDEBUG -DSTAN_NO_RANGE_CHECKS"
 
@@ -87,9 +88,14 @@ def _compiler_flags(source: Path) -> str:
     return _FLAGS + " -march=native" * _is_native(source)
 
 
+def _texts(source: Path) -> list[str]:
+    """Of the source and all that it includes."""
+    text = source.read_text(encoding="utf-8")
+    return [text, *(each for name in re.findall(r"#include (\S+)", text) for each in _texts(bundled("stan") / name))]
+
+
 def _key(source: Path) -> str:
-    files = [source, *sorted(bundled("stan").glob("functions/*"))]
-    parts = [*(path.read_text(encoding="utf-8") for path in files), _stanc_flags(source), _compiler_flags(source)]
+    parts = [*_texts(source), _stanc_flags(source), _compiler_flags(source)]
     parts += [platform.system(), platform.machine(), os.environ.get("CMDSTAN", "")]
     if _is_native(source):
         parts.append(_processor())

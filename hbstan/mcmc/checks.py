@@ -1,5 +1,7 @@
 """Posterior predictive checks and model comparison."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
@@ -36,3 +38,9 @@ def loo_totals(log_likelihood: Array) -> pd.DataFrame:
 def loo_row(elpd: Array, reliable: Array) -> pd.DataFrame:
     columns = {"groups": len(elpd), "elpd": elpd.sum(), "elpd per group": elpd.mean(), "unreliable": (~reliable).sum()}
     return pd.DataFrame([columns], ["left out in turn"])
+
+
+def misfits(tables: Iterable[pd.DataFrame]) -> list[str]:
+    """The statistics of any predictive tables that the replicates hardly ever reach."""
+    tables = [table for table in tables if "p_value" in table]
+    return [str(name) for table in tables for name in table.index[(table["p_value"] - 0.5).abs() > 0.495]]

@@ -82,4 +82,4 @@ def _sd(draws: Array, size: Array) -> Array:
 
 def population_table(variables: dict[str, Variable], interval: float) -> pd.DataFrame:
     parts = [medians(variable.values, variable.names(name), interval) for name, variable in variables.items()]
-    return pd.concat(parts).rename_axis("parameter")
+    return pd.concat(parts or [medians(np.empty((1, 0)), [], interval)]).rename_axis("parameter")

@@ -10,5 +10,6 @@ MODULES = {
     "SoftmaxRegression": "softmax_regression",
     "NeuralClassifier": "neural_classifier",
     "NGramModel": "ngram",
+    "MultilevelRegression": "multilevel_regression",
     "NestedRegression": "nested_regression",
 }

@@ -271,6 +271,8 @@ def _stored_options(options: dict[str, Any]) -> dict[str, Any]:
     def stored(value: Any) -> Any:
         if isinstance(value, Prior):
             return Named(type(value).__name__, _stored_options(record_of(value)))
+        if isinstance(value, dict):
+            return _stored_options(value)
         return value._stored() if isinstance(value, Model) else value
 
     return {name: stored(value) for name, value in options.items()}

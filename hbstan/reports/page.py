@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hbstan.mcmc.checks import misfits
 from hbstan.mcmc.diagnostics import Diagnostics
 from hbstan.mcmc.draws import Run, Variable
 from hbstan.paths import PathLike, replacing
@@ -86,7 +87,7 @@ def write(path: PathLike, content: Content) -> None:
         diagnostics=diagnostics,
         findings={title: _table(table) for title, table in content.findings.items()},
         checks={title: _table(table) for title, table in content.checks.items() if len(table)},
-        misfits=_misfits(content.checks),
+        misfits=misfits(content.checks.values()),
         figures=[figure for name, figure in figures.items() if name not in _CHECK_PLOTS],
         check_figures=[figure for name, figure in figures.items() if name in _CHECK_PLOTS],
         convergence=_table(worst_first, 12) if len(worst_first) else None,
@@ -98,11 +99,6 @@ def write(path: PathLike, content: Content) -> None:
     )
     with replacing(path) as scratch:
         scratch.write_text(html, encoding="utf-8", errors="replace")
-
-
-def _misfits(checks: dict[str, pd.DataFrame]) -> list[str]:
-    tables = [table for table in checks.values() if "p_value" in table]
-    return [str(name) for table in tables for name in table.index[(table["p_value"] - 0.5).abs() > 0.495]]
 
 
 def _render(template: str, **values: Any) -> str:

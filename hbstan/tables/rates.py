@@ -57,13 +57,8 @@ class RateColumns:
 def count_rates(data: Any, columns: RateColumns) -> Tally:
     """Successes, trials and perhaps expected events, by group and covariates."""
     sums, *outcomes = reduce_chunks(data, lambda frame: _count(frame, columns), add_each)
-    if outcomes and columns.success_value is not None:
-        seen = outcomes[0].levels
-        if len(seen) > 1 and _normalised(columns.success_value) not in set(map(_normalised, seen)):
-            raise DataError(
-                f"{option('success_value', 'success_value')} {columns.success_value!r} never occurs in "
-                f"column {columns.successes!r}. " + suggestion(columns.success_value, seen.tolist())
-            )
+    if outcomes:
+        _check_occurs(columns.success_value, outcomes[0].levels, columns.successes)
     refuse_totals(sums.groups, sums.counts.toarray()[:, :2])
     if columns.trials is not None:
         warn_of_totals(data, columns.group, [columns.successes, columns.trials], sums)
@@ -154,6 +149,20 @@ def _count(frame: pd.DataFrame, columns: RateColumns) -> list[Tally]:
         values["expected"] = frames.weights(frames.column(frame, columns.expected))
     sums = np.column_stack([np.bincount(codes, weight, len(groups)) for weight in values.values()])
     return [Tally(groups, pd.Index(list(values)), sparse.csr_array(sums.astype(float))), *outcomes]
+
+
+def binary_outcomes(outcome: pd.Series, success_value: Any) -> Array:
+    codes, seen = labels.required(outcome)
+    _check_occurs(success_value, seen, outcome.name)
+    return _successes(outcome, codes, seen, success_value)
+
+
+def _check_occurs(success_value: Any, seen: pd.Index, name: Any) -> None:
+    if success_value is not None and len(seen) > 1 and _normalised(success_value) not in set(map(_normalised, seen)):
+        raise DataError(
+            f"{option('success_value', 'success_value')} {success_value!r} never occurs in column {name!r}. "
+            + suggestion(success_value, seen.tolist())
+        )
 
 
 def _normalised(value: Any) -> str:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-Task = Literal["rates", "counts", "objects", "classes", "density", "responses", "sequences"]
+Task = Literal["rates", "counts", "objects", "classes", "density", "responses", "formula", "sequences"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,8 @@ class Schema:
     Attributes
     ----------
     task
-        What it predicts: `"rates"`, `"counts"`, `"objects"`, `"classes"`, `"density"`, `"responses"` or `"sequences"`.
+        What it predicts: `"rates"`, `"counts"`, `"objects"`, `"classes"`, `"density"`, `"responses"` of nested groups,
+        the response of a `"formula"`, or `"sequences"`.
     columns
         The columns that `fit` was given, by role.
     labels
@@ -28,6 +29,8 @@ class Schema:
         For rates, those groups' counts.
     characters
         For sequences, whether every token is one character.
+    optional
+        For a formula, the columns of `labels` that hold only groups, and may be left out for new ones.
     """
 
     task: Task
@@ -37,3 +40,4 @@ class Schema:
     groups: pd.Index = field(default_factory=lambda: pd.Index([]))
     counts: pd.DataFrame = field(default_factory=pd.DataFrame)
     characters: bool = False
+    optional: list[Any] = field(default_factory=list)

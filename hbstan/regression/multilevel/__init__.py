@@ -1,0 +1,1 @@
+"""Multilevel regression from a formula, for any outcome."""
