@@ -1,6 +1,7 @@
 """Small array tools that every layer uses."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,3 +68,8 @@ def triangular_factor(matrix: Array) -> Array:
     triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
     triangle = np.pad(triangle, [(0, matrix.shape[1] - len(triangle)), (0, 0)])
     return triangle * np.where(triangle.diagonal() < 0, -1, 1)[:, None]
+
+
+def spans(sizes: Sequence[int]) -> list[slice]:
+    """Slices of these sizes, end to end."""
+    return [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *sizes]).tolist())]

@@ -61,16 +61,17 @@ SINGLE_PRECISION_DESIGN = 5_000_000  # cells, from which single precision halves
 SINGLE_PRECISION_LOGITS = 10_000_000
 
 # Multilevel regression.
-EFFECT_DRAWS = 1000  # of groups' effects, or a quarter of all draws if that is more
-STORED_EFFECTS = Budget(1e7, 400)  # but no more draws than these, of so many effects
+EFFECT_DRAWS = Budget(2e6, 400, 1000)  # of so many groups' effects, for each 4,000 draws; CmdStan writes them slowly
 LINEARISING_DRAWS = Budget(2e6, 16, 40)  # of so many rows
 MULTILEVEL_THINNING = Budget(2e10, 4, 100)  # sweeps for each kept draw, at so many rows x draws
 PREDICTION_DRAWS = Budget(1e8, 200)  # for so many rows
-REGRESSION_REPLICATES = Budget(2e6, 100, 400)  # of so many rows
+REGRESSION_REPLICATES = 250
+CHECKED_ROWS = 5000
 MONITORED_EFFECTS = 200
 
 # The cost of a gradient up to which method="auto" runs NUTS, which then takes a few minutes at most.
 SOFTMAX_NUTS_MULTIPLY_ADDS = 16_000_000
+SOFTMAX_NUTS_IF_NEEDED = 4  # times that cost, where the Laplace approximation fails its check
 NETWORK_NUTS_MULTIPLY_ADDS = 2_000_000
 NETWORK_NUTS_WEIGHTS = 5000
 DIRICHLET_NUTS_TERMS = 12_000

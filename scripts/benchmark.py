@@ -9,15 +9,18 @@ import secrets
 import warnings
 from pathlib import Path
 
-from benchmarks import against_peers, footprints, operations, workloads
+from benchmarks import against_peers, footprints, multilevel, operations, workloads
 from benchmarks.timing import row
 
 from hbstan.engine.build import build_all
 
 TABLES = {
-    ("Job", "Tool", "Seconds", "Effective draws a second", "hbstan's lead"): against_peers.SAMPLERS,
+    ("Job", "Tool", "Seconds", "Effective draws a second", "hbstan's lead"): (
+        *against_peers.SAMPLERS,
+        multilevel.multilevel,
+    ),
     ("Job", "Tool", "Fit", "Predict", "Accuracy", "Log loss"): against_peers.PREDICTORS,
-    ("Job", "Seconds", "Peak GB", "Result"): footprints.JOBS,
+    ("Job", "Seconds", "Peak GB", "Result"): (*footprints.JOBS, multilevel.crossed),
     operations.HEADER: (operations.operations,),
 }
 

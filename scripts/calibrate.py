@@ -7,6 +7,7 @@ posterior draws. A right sampler gives uniform ranks.
 """
 
 import argparse
+import functools
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,8 @@ from scipy import stats
 from scipy.special import expit, logit, softmax
 
 import hbstan as hb
+from hbstan import priors
+from hbstan.regression.multilevel.families import FAMILIES
 
 # A function that fits with given options; the options that match the simulation; and, from a model, each
 # quantity's true value and draws.
@@ -184,7 +187,71 @@ def nested_regression(rng: Generator) -> Replication:
     )
 
 
-JOBS = {job.__name__: job for job in (rates, counts, structured, softmax_regression, neural, ngram, nested_regression)}
+def _multilevel(family: str, rng: Generator) -> Replication:
+    """Sixty clusters of two rows, nested in twelve groups with correlated slopes, and crossed with five more."""
+    data = pd.DataFrame(
+        {
+            "x": _standardised(rng.normal(size=120)),
+            "cluster": np.arange(120) // 2,
+            "g": np.arange(120) // 10,
+            "h": np.arange(120) % 5,
+        }
+    )
+    coef, scale, correlation, noise = (
+        rng.normal(0, 1, 2),
+        np.abs(rng.normal(0, 0.8, 4)),
+        rng.uniform(-1, 1),
+        abs(rng.normal()),
+    )
+    lines = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 12)[data["g"]] * scale[:2]
+    cluster, crossed = rng.normal(0, scale[2], 60), rng.normal(0, scale[3], 5)
+    eta = (coef[1] + lines[:, 1]) * data["x"].to_numpy() + lines[:, 0] + cluster[data["cluster"]] + crossed[data["h"]]
+    df, cuts = 1 + rng.gamma(2, 10), np.zeros(3)
+    while (np.diff(cuts) <= 0).any():
+        cuts = rng.normal([-1.5, 0, 1.5], 1)
+    mean = np.exp(coef[0] + eta)
+    data["y"] = {
+        "normal": rng.normal(coef[0] + eta, noise),
+        "student": coef[0] + eta + noise * rng.standard_t(df, 120),
+        "binomial": rng.logistic(coef[0] + eta) > 0,
+        "poisson": rng.poisson(mean),
+        "negative_binomial": rng.poisson(rng.gamma(noise**-2, mean * noise**2)),
+        "ordinal": np.digitize(rng.logistic(eta), cuts),
+    }[family]
+    first = (
+        {f"cut[{k}|{k + 1}]": priors.Normal(1.5 * (k - 1), 1) for k in range(3)}
+        if family == "ordinal"
+        else {"Intercept": priors.Normal(0, 1)}
+    )
+    matching = {"coef": first | {"x": priors.Normal(0, 1)}, "scale": priors.HalfNormal(0.8)}
+    matching |= {"noise": priors.HalfNormal(1)} if family in ("normal", "student", "negative_binomial") else {}
+    truths = {"sigma": noise, "df": df, "shape": noise**-2}
+
+    def quantities(model: Any) -> dict[str, tuple[float, Any]]:
+        drawn = model.to_arviz()["posterior"]
+        return {
+            "intercept or cut": (
+                cuts[0] if family == "ordinal" else coef[0],
+                drawn["coef"].sel(term=next(iter(first))),
+            ),
+            "slope": (coef[1], drawn["coef"].sel(term="x")),
+            **{str(name): (truth, drawn["sd"].sel(effect=name)) for truth, name in zip(scale, drawn["effect"].values)},
+            "correlation": (correlation, drawn["correlation"]),
+            **{name: (truth, drawn[name]) for name, truth in truths.items() if name in drawn},
+        }
+
+    formula, levels = "y ~ x + (x | g) + (1 | cluster) + (1 | h)", range(4) if family == "ordinal" else None
+    return (
+        lambda **options: hb.MultilevelRegression(formula, family=family, levels=levels, **options).fit(data),
+        matching,
+        quantities,
+    )
+
+
+JOBS: dict[str, Callable[[Generator], Replication]] = {
+    job.__name__: job for job in (rates, counts, structured, softmax_regression, neural, ngram, nested_regression)
+}
+JOBS |= {f"multilevel_{family}": functools.partial(_multilevel, family) for family in FAMILIES}
 
 
 def calibrate(name: str, replications: int, seed: int = 0, defaults: bool = True, **options: Any) -> pd.DataFrame:

@@ -7,10 +7,14 @@ import argparse
 from pathlib import Path
 
 import matplotlib
-from studies import classifiers, deeper, overhypotheses, rates
+from studies import classifiers, deeper, multilevel, overhypotheses, rates
 from studies.page import Page
 
-STUDIES = {study.__name__: study for module in (rates, overhypotheses, classifiers, deeper) for study in module.STUDIES}
+STUDIES = {
+    study.__name__: study
+    for module in (rates, overhypotheses, classifiers, deeper, multilevel)
+    for study in module.STUDIES
+}
 
 
 def main() -> None:

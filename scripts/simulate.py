@@ -82,3 +82,13 @@ def objects(categories: int, each: int, features: int, coherence: float, seed: i
         typical = np.resize(rng.permutation(10), categories)[category]
         values[:, feature] = np.where(rng.random(len(category)) < coherence, typical, values[:, feature])
     return pd.DataFrame(values, columns=[f"f{feature}" for feature in range(features)]).assign(category=category)
+
+
+def crossed(rows: int, levels: int, seed: int) -> pd.DataFrame:
+    """Users rating items, with `levels` of each, of unequal popularity."""
+    rng = np.random.default_rng(seed)
+    user, item = (rng.choice(levels, rows, p=rng.dirichlet(np.full(levels, 2))) for _ in range(2))
+    x = rng.normal(size=(rows, 3)).round(3)
+    eta = x @ [0.5, -0.2, 0.1] + rng.normal(0, 0.8, levels)[user] + rng.normal(0, 0.5, levels)[item]
+    outcomes = {"rating": rng.normal(eta).round(3), "liked": rng.logistic(eta) > 0}
+    return pd.DataFrame(x).add_prefix("x").assign(user=user, item=item, **outcomes)

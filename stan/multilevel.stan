@@ -32,6 +32,7 @@ data {
   array[C, M] int<lower=1, upper=M> unit; // ... and with which of its levels
   array[C] vector[N] value; // how eta then moves
   vector<lower=0>[M] information; // in the rows, about each such move, if sigma is 1
+  array[C] int<lower=0, upper=1> weak; // whether they say so little that root is worth a pass over them
   vector<lower=0>[C] root_precision; // keeps steps in root short where the rows say nothing
 
   int<lower=1> P; // shared coefficients
@@ -69,7 +70,7 @@ transformed data {
 parameters {
   vector[P] first_coef;
   vector[M] first_effects;
-  matrix[C, C] first_root;
+  vector[C * C] first_root;
   vector[2] first_noise;
 }
 generated quantities {
@@ -81,7 +82,7 @@ generated quantities {
   {
     vector[P] coef = first_coef;
     vector[M] effects = first_effects;
-    matrix[C, C] root = first_root;
+    matrix[C, C] root = to_matrix(first_root, C, C, 0);
     vector[2] noise = first_noise;
     vector[N] eta = base + x * coef;
     vector[M] rest = effects - following * coef;
@@ -169,6 +170,16 @@ generated quantities {
         vector[L] slope = width .* (sums_by(value[c] .* score, level[c], L) + prior_slope);
         vector[L] step = step_rng(slope, sizes, cap);
         vector[L] change = width .* step;
+        if (family == normal_code()) {
+          // The step is an exact draw.
+          effects += direction[c] .* change[unit[c]];
+          for (i in 1 : N) {
+            eta[i] += value[c, i] * change[level[c, i]];
+            score[i] = sharpness * n[i] * (y[i] - eta[i]);
+            fit[i] = -0.5 * score[i] * (y[i] - eta[i]);
+          }
+          continue;
+        }
         for (i in 1 : N) {
           next_eta[i] = eta[i] + value[c, i] * change[level[c, i]];
         }
@@ -202,7 +213,7 @@ generated quantities {
         int L = start[c + 1] - start[c];
         int a = first[c];
         int b = last[c];
-        for (k in a : c) {
+        for (k in a : (weak[c] ? c : 0)) {
           // An entry of root, with the standard normal variables held: quick where the rows say little.
           vector[M] standard = whitened(effects, root, start, first);
           vector[L] amount = standard[start[k] : start[k + 1] - 1];

@@ -22,11 +22,11 @@ data {
   int<lower=0, upper=6> family; // the scales' prior
   vector[2] family_parameters;
   real<lower=0> coef_scale;
-  int<lower=0, upper=P> limited; // the coefficient whose sign is known, or 0
-  real<lower=-1, upper=1> limit_sign;
+  vector[P] limit; // limit' * coef must be positive, unless limit is zero
 }
 transformed data {
   int M = P + 1;
+  int limited = dot_self(limit) > 0;
   int T = cols(products);
   array[M, M] int entry; // positions in the triangle
   for (r in 1 : M) {
@@ -39,7 +39,7 @@ transformed data {
   array[groups[1]] int children = linspaced_int_array(groups[1], 1, groups[1]);
   vector[choose(Q, 2)] shape = uniform_correlation_shapes(Q);
   real log_constant = log_prior_constant(half_student_t_code(), 3, 1) - 0.5 * N * log(2 * pi()) - P * log(coef_scale)
-                      + (limited > 0) * log2();
+                      + limited * log2();
   for (d in 1 : D) {
     log_constant += Q * log_prior_constant(family, family_parameters[1], family_parameters[2])
                     - 0.5 * choose(Q + 1, 2) * log(groups[d]);
@@ -106,9 +106,9 @@ model {
   matrix[P, P] precision_root = cholesky_decompose(add_diag(top[1 : P, 1 : P], coef_scale ^ -2));
   vector[P] whitened = mdivide_left_tri_low(precision_root, top[1 : P, M]);
   target += 0.5 * (dot_self(whitened) - top[M, M]) - sum(log(diagonal(precision_root)));
-  if (limited > 0) {
+  if (limited) {
     // the posterior probability of the right sign
-    vector[P] direction = mdivide_left_tri_low(precision_root, one_hot_vector(P, limited));
-    target += std_normal_lcdf(limit_sign * dot_product(direction, whitened) / norm2(direction));
+    vector[P] direction = mdivide_left_tri_low(precision_root, limit);
+    target += std_normal_lcdf(dot_product(direction, whitened) / norm2(direction));
   }
 }

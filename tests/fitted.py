@@ -73,6 +73,13 @@ CASES = {
     "neural": _classifier("NeuralClassifier", hidden=3),
     "density": Case("ProductOfCategoricals", (MEASURED,), lambda m: m.score_samples(MEASURED[::9])),
     "ngram": Case("NGramModel", (TEXT,), lambda m: m.log_probability([["the", "dog", "flew"]])),
+    "multilevel": Case(
+        "MultilevelRegression",
+        (PENGUINS,),
+        lambda m: m.predict(PENGUINS[::9].assign(island="?"), allow_new=True),
+        {"success_value": "male"},
+        {"formula": "sex ~ scale(bill_length_mm) + (1 | species) + (1 | island)", "family": "binomial"},
+    ),
     "regression": Case(
         "NestedRegression",
         (hb.example("flux_simulated"),),

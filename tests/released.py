@@ -44,7 +44,10 @@ class Fixture:
         return getattr(hb, self.model)(random_state=1, n_draws=40, **self.options()).fit(*self.data, **self.columns)
 
     def answers(self, model):
+        """As the release gave them: the changelog has the steps for a two-class softmax."""
         tables = {"summary": model.summary(), "population": model.population()}
+        if self.model == "SoftmaxRegression" and len(model.classes_) == 2 and hasattr(model, "schema"):
+            tables = {"summary": model.summary(reference="average"), "population": tables["population"] / np.sqrt(2)}
         return {
             "prediction": np.ravel(self.predict(model)).tolist(),
             **{name: table.select_dtypes("number").to_numpy(float).ravel().tolist() for name, table in tables.items()},

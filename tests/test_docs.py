@@ -56,7 +56,9 @@ def test_the_api_reference_is_current():
     assert api_reference.PAGE.read_text(encoding="utf-8") == api_reference.reference()
 
 
-@pytest.mark.parametrize("name", ["rats", "baseball", "marbles", "shape_bias", "digits", "alligators", "flux"])
+@pytest.mark.parametrize(
+    "name", ["rats", "baseball", "marbles", "shape_bias", "digits", "alligators", "flux", "improving"]
+)
 def test_quick_case_studies(name, tmp_path):
     page = Page(tmp_path, name)
     STUDIES[name](page)

@@ -31,8 +31,8 @@ class LogitFit(ClassifierFit):
     draws: Any
     takes_missing_numbers = False
 
-    def logits(self, frame: pd.DataFrame, draws: Any, dtype: Any) -> Iterator[Array]:
-        """Successive blocks of rows, as (rows, classes, draws)."""
+    def logits(self, frame: pd.DataFrame, draws: Any, dtype: Any, joint: bool = False) -> Iterator[Array]:
+        """Successive blocks of rows, as (rows, classes, draws). Only `joint` draws keep unseen levels apart."""
         raise NotImplementedError
 
     def plug_in(self) -> Any:
@@ -121,7 +121,7 @@ class LogitFit(ClassifierFit):
     def probability_draws(self, X: Any) -> pd.DataFrame:
         frame = self.rows(X)
         self.check_draws_fit(len(frame) * len(self.classes))
-        drawn = np.vstack([self._link(logits) for logits in self.logits(frame, self.draws, float)])
+        drawn = np.vstack([self._link(logits) for logits in self.logits(frame, self.draws, float, joint=True)])
         columns = labels.crossed(frame.index, self.class_index)
         return pd.DataFrame(drawn.reshape(len(columns), -1).T, columns=columns).rename_axis("draw")
 

@@ -7,9 +7,8 @@ import pandas as pd
 import hbstan as hb
 from hbstan.cli.files.sheet import gathered
 from hbstan.cli.roles import feature_roles, pairs, roles_of
-from hbstan.cli.session import Session, note
+from hbstan.cli.session import Session
 from hbstan.errors import OptionError, option
-from hbstan.mcmc import checks
 from hbstan.regression.multilevel.formula import Formula
 
 _FOR_A_FORMULA = ("trials", "exposure", "se", "weight", "success_value")
@@ -48,8 +47,6 @@ def _by_formula(session: Session, sign: dict[str, Any]) -> int:
         args.formula, family=args.family, sign=sign, levels=args.levels, **session.sampler_options()
     )
     model.fit(gathered(reader.chunks(roles)), **{name: getattr(args, name) for name in _FOR_A_FORMULA})
-    if missed := checks.misfits([model.check()]):
-        note(f"The model does not reproduce the data's {', '.join(missed)}. Try another family, or further terms.")
     if args.by:
         return session.deliver(model, [model.effects(args.by, interval=args.interval)])
     tables = model.summary(interval=args.interval), model.population(interval=args.interval)

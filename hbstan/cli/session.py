@@ -107,6 +107,7 @@ class Session:
         form = args.format or (
             "table" if args.output is None else _FORMATS.get(Path(args.output).suffix.lower(), "csv")
         )
+        is_shown = form == "table" and args.output is None and args.command != "predict"  # the verdict, that is
         if getattr(args, "report", None):
             model.report(args.report)
         if not diagnostics.ok:
@@ -116,6 +117,8 @@ class Session:
                 note(f"No results were written. Pass --force to have them anyway.{report}")
                 return FAILED_CHECKS
             tables = (table.assign(passed_checks=False) for table in tables)
+        elif diagnostics.misfits and not is_shown:
+            note(diagnostics.verdict())
         if getattr(args, "save", None):
             model.save(args.save)
         if args.output in (None, "-"):
@@ -123,6 +126,6 @@ class Session:
         else:
             with replacing(args.output) as scratch, open(scratch, "w", encoding="utf-8", newline="") as stream:
                 write_tables(tables, stream, form)
-        if form == "table" and args.output is None and args.command != "predict":
+        if is_shown:
             print(f"\n{printable(model.fitted_to())}.\n" + "\n".join(map(printable, repr(diagnostics).splitlines())))
         return 0 if diagnostics.ok else FAILED_CHECKS

@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import stanio
 
 from hbstan.arrays import Array
@@ -26,6 +28,7 @@ from hbstan.paths import is_out_of_room, no_room
 
 Data = Mapping[str, Any]
 _LEAST_FREE_BYTES = 2**16
+_LARGE_ARRAY = 500
 
 
 def run(program: str | Path, method: str, data: Data, inits: Sequence[Data], seed: int) -> dict[str, Array]:
@@ -89,33 +92,53 @@ def sparse_data(name: str, matrix: Any) -> dict[str, Any]:
 
 def _write_json(path: Path, values: Data) -> None:
     # stanio.write_stan_json streams value by value, which is several times slower.
-    path.write_text(json.dumps(stanio.json.process_dictionary(values)))
+    with open(path, "wb") as file:
+        for position, (name, value) in enumerate(values.items()):
+            file.write(f'{"," if position else "{"}"{name}":'.encode())
+            file.writelines(_json_pieces(value))
+        file.write(b"}" if values else b"{}")
 
 
-def _collect(process: subprocess.Popen[bytes], folder: Path, chain: int) -> tuple[list[str], Array]:
+def _json_pieces(value: Any) -> list[Any]:
+    """Arrow writes a large array several times faster than `json`, and makes no Python object of each number."""
+    if not (
+        isinstance(value, np.ndarray)
+        and value.size > _LARGE_ARRAY
+        and value.dtype.kind in "if"
+        and np.isfinite(value).all()
+    ):
+        return [json.dumps(stanio.json.process_value(value)).encode()]
+    text = pa.array(value.ravel()).cast(pa.large_string())
+    for depth, length in enumerate(value.shape[::-1]):
+        lists = pa.LargeListArray.from_arrays(np.arange(0, len(text) + 1, length), text)
+        text = pc.binary_join(lists, pa.scalar("]" * depth + "," + "[" * depth, pa.large_string()))
+    return [b"[" * value.ndim, text[0].as_buffer(), b"]" * value.ndim]
+
+
+def _collect(process: subprocess.Popen[bytes], folder: Path, chain: int) -> tuple[str, Array]:
     code = process.wait()
     output = folder / f"chain{chain}.csv"
     lines = []
     if output.exists():
-        lines = [line for line in output.read_text().splitlines() if line and not line.startswith("#")]
+        lines = [line for line in output.read_text().split("\n") if line and not line.startswith("#")]
     if code or len(lines) < 2:
         log = (folder / f"chain{chain}.log").read_text(errors="replace")
         reason = [line for line in log.splitlines() if line.strip() and not re.match(r"\s|\w+ = |Iteration", line)]
         raise EngineError(f"CmdStan stopped with exit code {code}:\n" + "\n".join(reason[-6:]))
-    if len(lines) == 2:  # loadtxt is slow on one very wide row
-        return lines[0].split(","), np.array(lines[1].split(","), dtype=float)[None]
-    return lines[0].split(","), np.loadtxt(lines[1:], delimiter=",", ndmin=2)
+    cells = pc.split_pattern(pa.array(lines[1:], pa.large_string()), ",").values
+    return lines[0], cells.cast(pa.float64()).to_numpy().reshape(len(lines) - 1, -1)
 
 
-def _by_variable(columns: list[str], values: Array) -> dict[str, Array]:
-    starts: dict[str, int] = {}
-    for position, column in enumerate(columns):
-        starts.setdefault(column.partition(".")[0], position)
-    stops = [*list(starts.values())[1:], len(columns)]
-    return {
-        name: values[..., start:stop] if "." in columns[start] else values[..., start]
-        for (name, start), stop in zip(starts.items(), stops)
-    }
+def _by_variable(header: str, values: Array) -> dict[str, Array]:
+    """The header may name millions of elements, so only each variable's ends are looked for."""
+    header, variables, place, start = f",{header},", {}, 0, 0
+    while place < len(header) - 1:
+        name, dot, _ = header[place + 1 : header.index(",", place + 1)].partition(".")
+        end = header.index(",", header.rindex(f",{name}.") + 1 if dot else place + 1)
+        stop = start + header.count(",", place, end)
+        variables[name] = values[..., start:stop] if dot else values[..., start]
+        place, start = end, stop
+    return variables
 
 
 def _fraction_done(folder: Path, chains: int) -> float:

@@ -47,6 +47,8 @@ class Diagnostics:
         The lowest of the chains' energy fractions of missing information; None unless NUTS ran.
     share_at_depth_limit
         The share of transitions that the limit on tree depth cut short; None unless NUTS ran.
+    misfits
+        For a multilevel regression, the statistics of the data that its predictive checks do not reproduce.
     """
 
     method: str
@@ -56,13 +58,21 @@ class Diagnostics:
     notes: list[str] = field(default_factory=list)
     e_bfmi: float | None = None
     share_at_depth_limit: float | None = None
+    misfits: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         return not self.problems
 
     def verdict(self) -> str:
-        return "The fit passed its checks." if self.ok else "DO NOT RELY ON THIS FIT: it failed its checks."
+        if not self.ok:
+            return "DO NOT RELY ON THIS FIT: it failed its checks."
+        if self.misfits:
+            return (
+                f"The fit converged, BUT THE MODEL DOES NOT SUIT THE DATA: it misses their {', '.join(self.misfits)}. "
+                "Its intervals may mislead; try another family, or further terms."
+            )
+        return "The fit passed its checks."
 
     def warn_if_failed(self) -> None:
         if not self.ok:

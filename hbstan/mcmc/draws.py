@@ -61,6 +61,8 @@ def tails(interval: float) -> tuple[float, float]:
 def medians(draws: Array, index: Any, interval: float) -> pd.DataFrame:
     """Median and interval of each column of draws. A concentration may have no mean, and may be infinite."""
     nearest = np.quantile(draws.reshape(len(draws), -1), [0.5, *tails(interval)], axis=0, method="nearest")
+    nearest = nearest.astype(float)
+    nearest[1:, _is_point(draws)] = np.nan
     return pd.DataFrame(nearest.T, index, ["median", "lower", "upper"])
 
 
@@ -68,8 +70,15 @@ def means(draws: Array, index: Any, interval: float) -> pd.DataFrame:
     """Mean, standard deviation and interval of each column of draws."""
     draws = draws.reshape(len(draws), -1)
     lower, upper = quantiles(draws.T, tails(interval))
-    columns = {"mean": draws.mean(axis=0, dtype=float), "sd": _sd(draws, np.maximum(-lower, upper, dtype=float))}
-    return pd.DataFrame({**columns, "lower": lower, "upper": upper}, index, dtype=float)
+    sd = _sd(draws, np.maximum(-lower, upper, dtype=float))
+    table = np.column_stack([draws.mean(axis=0, dtype=float), sd, lower, upper]).astype(float)
+    table[_is_point(draws), 1:] = np.nan
+    return pd.DataFrame(table, index, ["mean", "sd", "lower", "upper"])
+
+
+def _is_point(draws: Array) -> Array:
+    """A value that was fixed, or estimated without its uncertainty, has no interval."""
+    return (draws == draws[0]).all(axis=0).ravel()
 
 
 def _sd(draws: Array, size: Array) -> Array:

@@ -183,7 +183,7 @@ class NestedRegression(Model[NestedFit]):
     def _priors(self) -> dict[str, str]:
         limit = f", with signs {self.sign}" if self.sign else ""
         return {
-            "coef": f"Normal(0, {COEF_SCALE:g}), standardised{limit}",
+            "coef": f"Normal(0, {COEF_SCALE:g}), standardised and uncorrelated{limit}",
             "scale": repr(self.scale or DEFAULT_SCALE),
             "correlation": "LKJ(1)",
             "sigma": "HalfStudentT(3, 1)",

@@ -35,7 +35,7 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
     categorical
         Numeric columns that hold labels, such as district numbers.
     method
-        `"nuts"`, `"laplace"`, `"map"`, or `"auto"`: NUTS where it takes a few minutes at most, and Laplace beyond.
+        `"nuts"`, `"laplace"`, `"map"`, or `"auto"`: NUTS or, for large data, Laplace if it passes its check.
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
@@ -110,15 +110,21 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
         return self._keep(fit_softmax_regression(rows, varying, self._scale(), self.method, self._settings()))
 
     @result
-    def summary(self, *, baseline: Label | None = None, interval: float = 0.95) -> pd.DataFrame:
+    def summary(
+        self, *, baseline: Label | None = None, reference: dict[Any, Label] | str | None = None, interval: float = 0.95
+    ) -> pd.DataFrame:
         """Each term's coefficient for each class: `mean`, `sd`, `lower` and `upper`.
 
         With a `baseline` class they are log odds against it, and `odds_ratio` (a median) and its interval are added.
+        Two classes read as a logistic regression, with the first as the baseline.
 
         Parameters
         ----------
         baseline
             The class to compare the others with.
+        reference
+            `{column: level}` to compare its other levels with; with a baseline, the first by default. `"average"`
+            centres the levels, and the classes too unless there is a `baseline`.
         interval
             The probability of each central interval.
 
@@ -127,7 +133,7 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
         DataFrame
             A row per term and class.
         """
-        return self._fit.summary(baseline, interval)
+        return self._fit.summary(baseline, reference, interval)
 
     @result
     def draws(self, X: Table) -> pd.DataFrame:
@@ -169,10 +175,13 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
         }
 
     def _findings(self) -> dict[str, pd.DataFrame]:
-        return {"Coefficients, centred over the classes": self.summary(), "Prior scales": self.population()}
+        return {
+            "Log odds" if len(self.classes_) == 2 else "Coefficients, centred over the classes": self.summary(),
+            "Prior scales": self.population(),
+        }
 
     def _plots(self) -> Plots:
         return {
-            "coefficients": lambda ax: plots.coefficients(self.summary().iloc[len(self.classes_) :], ax=ax),
+            "coefficients": lambda ax: plots.coefficients(self.summary().drop("intercept", level="term"), ax=ax),
             **plot_sets.of_held_out(self._fit),
         }

@@ -42,7 +42,7 @@ class NetworkFit(LogitFit):
     def predictive(self) -> Network:
         return self.draws.thinned(budgets.PREDICTIVE_DRAWS * (1 if len(self.draws.input) == 1 else 4))
 
-    def logits(self, frame: pd.DataFrame, draws: Network, dtype: Any) -> Iterator[Array]:
+    def logits(self, frame: pd.DataFrame, draws: Network, dtype: Any, joint: bool = False) -> Iterator[Array]:
         draws = Network(draws.input.astype(dtype), draws.output.astype(dtype))
         width = max(len(draws.input) * draws.input.shape[2], len(draws.output) * len(self.classes))
         for piece in self.inputs.pieces(frame):

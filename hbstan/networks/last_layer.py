@@ -95,7 +95,8 @@ def _top(task: Task, hidden: Array, sd: float, settings: sampling.Settings) -> t
     def fitted(counts: Array, scale: float, contrast: Callable[[Array], Array]) -> tuple[Array, Diagnostics]:
         names = rows, list[str](), range(counts.shape[1])
         fits = (
-            fit_softmax(hidden, counts, unindexed, scale, method, settings, names) for method in ("laplace", "auto")
+            fit_softmax(hidden, counts, unindexed, scale, method, settings, names, is_reported=False)
+            for method in ("laplace", "auto")
         )
         draws, result = sampling.first_to_pass((draws, run) for draws, _, run in fits)
         return contrast(draws.coef), result.diagnostics

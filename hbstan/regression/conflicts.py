@@ -8,6 +8,10 @@ import numpy as np
 from hbstan import priors
 from hbstan.arrays import Array
 
+EXACT_FIT = (
+    "The model reproduces the response exactly, so there is no noise to learn. Check for rows that are repeated, a "
+    "response that is the same throughout each group, or a feature that is computed from the response."
+)
 _SURPRISING = 3.5  # standard deviations
 _MATERIAL = 0.5  # a shift, in posterior standard deviations
 
@@ -20,17 +24,19 @@ def of_coefficients(
     is_moved = np.abs(estimate - draws.mean(axis=0)) > _MATERIAL * draws.std(axis=0)
     return [
         f"The prior overrules the data on {names[each]}: they say about {estimate[each]:.3g}, and the posterior says "
-        f"{draws[:, each].mean():.3g}. Widen that prior, or check the term's units."
+        f"{draws[:, each].mean():.3g}. Widen that prior, or check the term's units and whether it "
+        "separates the outcome."
         for each in np.flatnonzero((surprise > _SURPRISING) & is_moved)[:3]
     ]
 
 
-def of_sign(name: str, sign: float, estimate: float, sd: float) -> list[str]:
+def of_sign(name: str, agreement: float) -> list[str]:
+    """`agreement` is how many standard errors the data alone put the coefficient on the given side of zero."""
     problem = (
-        f"The data contradict the sign given for {name}: they say about {estimate:.3g}, with a standard error of "
-        f"{sd:.2g}. Leave the sign out, or check how the column is coded."
+        f"The data contradict the sign given for {name}, by {-agreement:.1f} standard errors. "
+        "Leave the sign out, or check how the column is coded."
     )
-    return [problem] * bool(sign * estimate < -3 * sd)
+    return [problem] * bool(agreement < -3)
 
 
 def of_scale(name: str, prior: Any, scale: float, log_likelihood: Callable[[Array], Array]) -> list[str]:

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from hbstan import budgets
-from hbstan.arrays import Array, blocks
+from hbstan.arrays import Array, blocks, triangular_factor
+from hbstan.errors import DataError
 from hbstan.tables.features import Features, number_matrix
 
 MOST_DESIGN_CELLS = 1_000_000_000
+_DEPENDENT = 1e-11
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,10 @@ class Varying:
     def unit(self) -> float:
         return 1 if self.column is None else self.features.spread[self.features.numeric.index(self.column)]
 
+    @property
+    def origin(self) -> float:
+        return 0 if self.column is None else self.features.centre[self.features.numeric.index(self.column)]
+
     def names(self) -> list[str]:
         return [f"{self.name}={level}" for level in self.features.level_names(self.group)]
 
@@ -136,3 +142,14 @@ class Design:
         return levels.reshape(shape), np.array([term.values(shared) for term in self.varying], dtype=float).reshape(
             shape
         )
+
+
+def independent_axes(x: Array, norm: Array, names: list[str]) -> Array:
+    """The triangular factor of `x`, none of whose columns may repeat those before it."""
+    triangle = triangular_factor(x)
+    for position in np.flatnonzero(triangle.diagonal() <= _DEPENDENT * norm):
+        raise DataError(
+            f"The term {names[position]} is constant, has no rows, or is a combination of the terms before it, so its "
+            "effect cannot be told from theirs. Leave one of them out, or merge rare levels."
+        )
+    return triangle

@@ -46,7 +46,7 @@ def ranks(table: pd.DataFrame, meaning: str = "1 is best", *, of: int | None = N
 
 def coefficients(table: pd.DataFrame, *, ax: Any = None) -> Any:
     """The coefficients in a `summary()` that are furthest from zero, in standard deviations."""
-    clearest = (table["mean"].abs() / table["sd"].clip(lower=1e-300)).to_numpy().argsort()[-MOST_LABELS:]
+    clearest = (table["mean"].abs() / table["sd"].fillna(1).clip(lower=1e-300)).to_numpy().argsort()[-MOST_LABELS:]
     label = "Coefficient" + (f" (the clearest {MOST_LABELS} of {len(table):,})" if len(table) > MOST_LABELS else "")
     ax = intervals(table.iloc[clearest], label, ax=ax)
     ax.axvline(0, color=GREY, lw=0.8)

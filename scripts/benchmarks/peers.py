@@ -15,7 +15,7 @@ os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 Draws = dict[str, np.ndarray]
 
 
-def _nutpie(model: Any, names: list[str], **options: Any) -> Draws:
+def by_nutpie(model: Any, names: list[str], **options: Any) -> Draws:
     import nutpie
 
     trace = nutpie.sample(
@@ -24,7 +24,7 @@ def _nutpie(model: Any, names: list[str], **options: Any) -> Draws:
     return {name: trace.posterior[name].to_numpy() for name in names}
 
 
-def _numpyro(model: Any, names: list[str], chains: str = "parallel") -> Draws:
+def by_numpyro(model: Any, names: list[str], chains: str = "parallel") -> Draws:
     import jax
     from numpyro.infer import MCMC, NUTS
 
@@ -58,7 +58,7 @@ def nutpie_rates(data: pd.DataFrame, nested: bool = False, covariate: bool = Fal
             names.append("coef")
         shapes = {"alpha": concentration[-1] * mean, "beta": concentration[-1] * (1 - mean)}
         pm.BetaBinomial("y", n=data["trials"].to_numpy(), **shapes, observed=data["successes"].to_numpy())
-    return _nutpie(model, names)
+    return by_nutpie(model, names)
 
 
 def numpyro_rates(data: pd.DataFrame) -> Draws:
@@ -72,7 +72,7 @@ def numpyro_rates(data: pd.DataFrame) -> Draws:
         law = dist.BetaBinomial(1 / (spread**2 * (1 - base)), 1 / (spread**2 * base), data["trials"].to_numpy())
         numpyro.sample("y", law, obs=data["successes"].to_numpy())
 
-    return _numpyro(model, ["centre", "spread"])
+    return by_numpyro(model, ["centre", "spread"])
 
 
 def nutpie_counts(*tables: np.ndarray, exponential: bool = False, uniform: bool = False) -> Draws:
@@ -88,7 +88,7 @@ def nutpie_counts(*tables: np.ndarray, exponential: bool = False, uniform: bool 
             else:
                 concentration = 1 / (pm.HalfStudentT(f"spread{table}", nu=3, sigma=1) ** 2 * (base * (1 - base)).mean())
             pm.DirichletMultinomial(f"y{table}", n=counts.sum(axis=1), a=concentration * base, observed=counts)
-    return _nutpie(model, [variable.name for variable in model.free_RVs])
+    return by_nutpie(model, [variable.name for variable in model.free_RVs])
 
 
 def numpyro_counts(counts: np.ndarray, chains: str = "parallel") -> Draws:
@@ -101,7 +101,7 @@ def numpyro_counts(counts: np.ndarray, chains: str = "parallel") -> Draws:
         shapes = base / (spread**2 * (base * (1 - base)).mean())
         numpyro.sample("y", dist.DirichletMultinomial(shapes, counts.sum(axis=1)), obs=counts)
 
-    return _numpyro(model, ["base", "spread"], chains)
+    return by_numpyro(model, ["base", "spread"], chains)
 
 
 def nutpie_softmax(x: np.ndarray, y: np.ndarray, low_rank: bool = True) -> Draws:
@@ -111,7 +111,7 @@ def nutpie_softmax(x: np.ndarray, y: np.ndarray, low_rank: bool = True) -> Draws
         intercept = pm.ZeroSumNormal("intercept", sigma=100, shape=int(y.max()) + 1)
         coef = pm.ZeroSumNormal("coef", sigma=1, shape=(x.shape[1], int(y.max()) + 1))
         pm.Categorical("y", logit_p=intercept + x @ coef, observed=y)
-    return _nutpie(model, ["intercept", "coef"], adaptation="low_rank" if low_rank else "diag")
+    return by_nutpie(model, ["intercept", "coef"], adaptation="low_rank" if low_rank else "diag")
 
 
 def numpyro_softmax(x: np.ndarray, y: np.ndarray, chains: str = "parallel") -> Draws:
@@ -123,7 +123,7 @@ def numpyro_softmax(x: np.ndarray, y: np.ndarray, chains: str = "parallel") -> D
         coef = numpyro.sample("coef", dist.ZeroSumNormal(1.0, (int(y.max()) + 1,)).expand([x.shape[1]]))
         numpyro.sample("y", dist.Categorical(logits=intercept + x @ coef), obs=y)
 
-    return _numpyro(model, ["intercept", "coef"], chains)
+    return by_numpyro(model, ["intercept", "coef"], chains)
 
 
 def bambi_softmax(x: np.ndarray, y: np.ndarray) -> tuple[Any, Any]:

@@ -109,3 +109,33 @@ def test_a_model_without_a_twin_says_so(name, reason, fitted):
 def test_a_prior_that_the_twin_lacks_is_never_swapped_for_another():
     with pytest.raises(hb.OptionError, match="prior is not"):
         hb.HierarchicalBeta(pseudocounts=1).fit(hb.example("surgical"), **SURGICAL).to_stan()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["normal", "student", "binomial", "poisson", "negative_binomial", "ordinal"])
+def test_multilevel_regression(family):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=160), "g": np.arange(160) % 16, "h": rng.integers(10, size=160)})
+    eta = (
+        data["x"] * rng.normal(0.5, 0.3, 16)[data["g"]]
+        + rng.normal(0, 0.6, 16)[data["g"]]
+        + rng.normal(0, 0.4, 10)[data["h"]]
+    )
+    counts = rng.poisson(rng.gamma(4, np.exp(eta) / 4))
+    outcomes = {"binomial": rng.logistic(eta) > 0, "ordinal": np.digitize(rng.logistic(eta), [-1, 0, 1])}
+    data["y"] = outcomes.get(family, eta + rng.standard_t(4, 160) if family in ("normal", "student") else counts)
+    model = hb.MultilevelRegression("y ~ x + (x | g) + (1 | h)", family=family, n_draws=12_000, random_state=1).fit(
+        data
+    )
+    twin, ours = sampled(model), model.to_arviz()["posterior"]
+    pairs = [
+        (ours["coef"].sel(term="x"), twin("coef")[..., -1]),
+        (ours["sd"].sel(effect="Intercept | h"), twin("scale")[..., 2]),
+    ]
+    pairs.append((ours["sd"].sel(effect="x | g"), twin("scale")[..., 1] / data["x"].std(ddof=0)))
+    theirs = {"sigma": twin("noise"), "df": twin("df"), "shape": twin("noise") ** -2}
+    pairs += [(np.log(ours[name]), np.log(theirs[name])) for name in theirs if name in ours]
+    pairs += [(ours["coef"].sel(term="cut[2|3]"), twin("cut")[..., 2])] if family == "ordinal" else []
+    for first, second in pairs:
+        for power in (1, 2):
+            assert_same_mean(first.to_numpy() ** power, second**power)

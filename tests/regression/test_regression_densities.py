@@ -20,7 +20,9 @@ def test_nested_density_is_a_dense_gaussian_with_uniform_correlations(varying):
     values = np.column_stack([np.ones(15), rng.normal(size=(15, 4))])
     x, y, pairs = values[:, :-1], values[:, -1], np.tril_indices(varying, -1)
     products = np.array([values[group == each].T @ values[group == each] for each in range(5)])
-    data = nested.stan_data(nested.Hierarchy(products, [np.zeros(2, int), outer], varying), priors.HalfNormal(3), None)
+    data = nested.stan_data(
+        nested.Hierarchy(products, [np.zeros(2, int), outer], varying), priors.HalfNormal(3), np.zeros(4)
+    )
 
     # The volume of the correlation matrices of each size (Rousseeuw and Molenberghs 1994).
     volume = {1: 1, 2: 2, 4: 32 * np.pi**2 / 27}[varying]

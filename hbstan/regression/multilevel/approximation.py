@@ -12,13 +12,10 @@ from scipy.sparse.linalg import LinearOperator, cg, splu
 from hbstan import priors
 from hbstan.arrays import Array
 from hbstan.errors import DataError
+from hbstan.regression.conflicts import EXACT_FIT
 from hbstan.regression.likelihoods import Gaussian, Likelihood, StudentT
 from hbstan.regression.multilevel.problem import Problem
 
-EXACT_FIT = (
-    "The formula reproduces the response exactly, so there is no noise to learn. Check for rows that are repeated, a "
-    "response that is the same throughout each group, or a feature that is computed from the response."
-)
 _LEAST_SIGMA = 1e-6
 _MOST_STEPS = 25
 
@@ -55,7 +52,7 @@ class Approximation:
         if len(self.chains) < 2:
             return self._by_chain(values)
         z, weights = self.problem.z, self.weights[:, None]
-        return _solved(lambda each: z.T @ (weights * (z @ each)) + self.prior @ each, self._by_chain, values)
+        return _solved(lambda each: z.T @ (weights * (z @ each)) + self.prior @ each, self._by_chain, values, 1e-6)
 
     @cached_property
     def following(self) -> Array:
@@ -86,7 +83,10 @@ class Approximation:
             return np.append(pull @ x + own @ step[:size], pull @ z + self.prior @ step[size:])
 
         return _solved(
-            times, lambda each: np.append(linalg.cho_solve(factor, each[:size]), self._by_chain(each[size:])), gradient
+            times,
+            lambda each: np.append(linalg.cho_solve(factor, each[:size]), self._by_chain(each[size:])),
+            gradient,
+            1e-3,
         )
 
 
@@ -94,13 +94,17 @@ def factorised(precision: sparse.csc_array) -> Any:
     return splu(precision, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
 
-def _solved(times: Callable[[Array], Array], roughly: Callable[[Array], Array], values: Array) -> Array:
+def _solved(
+    times: Callable[[Array], Array], roughly: Callable[[Array], Array], values: Array, tolerance: float
+) -> Array:
     def operator(function: Callable[[Array], Array]) -> LinearOperator:
         return LinearOperator(
             (values.size, values.size), lambda flat: function(flat.reshape(values.shape)).ravel(), dtype=float
         )
 
-    return cg(operator(times), values.ravel(), rtol=1e-7, maxiter=200, M=operator(roughly))[0].reshape(values.shape)
+    return cg(operator(times), values.ravel(), rtol=tolerance, maxiter=200, M=operator(roughly))[0].reshape(
+        values.shape
+    )
 
 
 def first_guess(problem: Problem, noise: Array) -> tuple[State, Approximation]:
@@ -162,5 +166,5 @@ def _rescaled(problem: Problem, approximation: Approximation, state: State, is_l
         if variance < _LEAST_SIGMA**2:
             raise DataError(EXACT_FIT)
         robust = (2 * np.median(np.abs(residual))) ** 2 if isinstance(likelihood, StudentT) else np.inf
-        noise[0] = np.log(np.clip(robust, variance / 100, variance)) / 2
-    return replace(state, root=np.diag(np.where(is_learnt, updated, scale)), noise=noise)
+        noise[0] = np.log(min(robust or variance, variance)) / 2
+    return replace(state, root=np.diag(np.where(is_learnt, updated.clip(_LEAST_SIGMA), scale)), noise=noise)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from hbstan import budgets
 from hbstan.arrays import Array
 from hbstan.mcmc import checks
 from hbstan.regression.multilevel.families import Observations, OutcomeFamily
@@ -14,7 +15,9 @@ _BANDS = 10
 def predictive_checks(
     predictor: Predictor, family: OutcomeFamily, frame: pd.DataFrame, seen: Observations, rng: np.random.Generator
 ) -> pd.DataFrame:
-    """The data's residuals against those of replicates, each at the same draw. Every row counts once."""
+    """The data's residuals against those of replicates, each at the same draw."""
+    rows = _sampled_rows(seen.weight, rng)
+    frame, seen = frame.iloc[rows], seen.taken(rows)
     eta = np.vstack([values for _, values in predictor.blocks(frame, allow_new=False)])
     size = seen.size[:, None]
     mean, sd = family.moments(size, eta, predictor.noise)
@@ -39,4 +42,12 @@ def predictive_checks(
 
     return checks.predictive_table(
         statistics(seen.y[:, None]), statistics(family.simulate(size, eta, predictor.noise, rng))
+    )
+
+
+def _sampled_rows(weight: Array, rng: np.random.Generator) -> Array:
+    """Whole weights count repeated rows. With others, each row counts once."""
+    ends = np.cumsum(np.ones(len(weight)) if (weight % 1).any() else weight).astype(np.int64)
+    return np.searchsorted(
+        ends, np.sort(rng.choice(ends[-1], min(ends[-1], budgets.CHECKED_ROWS), replace=False)), side="right"
     )

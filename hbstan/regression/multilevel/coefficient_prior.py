@@ -12,14 +12,14 @@ from scipy import linalg
 
 from hbstan import priors
 from hbstan.arrays import Array, triangular_factor
-from hbstan.errors import DataError, OptionError, check_between
+from hbstan.errors import OptionError, check_between
+from hbstan.regression.design import independent_axes
 from hbstan.regression.multilevel.design import INTERCEPT
 from hbstan.tables import labels
 from hbstan.tables.features import LEAST_INDICATOR_SD
 
 DEFAULT_SD = 2.5
 AVERAGE_SD = 10.0  # of the predictor at the average row, and of each cut point about that
-_DEPENDENT = 1e-11
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,3 @@ def _check_independent(spread: Array, average: Array, names: list[str], has_cuts
     independent_axes(
         np.vstack([spread, average * (not has_cuts)]), np.hypot(np.linalg.norm(spread, axis=0), average), names
     )
-
-
-def independent_axes(x: Array, norm: Array, names: list[str]) -> Array:
-    """The triangular factor of `x`, none of whose columns may repeat those before it."""
-    triangle = triangular_factor(x)
-    for position in np.flatnonzero(triangle.diagonal() <= _DEPENDENT * norm):
-        raise DataError(
-            f"The term {names[position]} is constant, has no rows, or is a combination of the terms before it, so its "
-            "effect cannot be told from theirs. Leave one of them out, or merge rare levels."
-        )
-    return triangle

@@ -37,6 +37,8 @@ _INSTEAD = {
     "offset": "Name the column of exposure, without its logarithm.",
     "poly": "Write the powers out, as in x + I(x^2).",
 }
+# Text is kept. Names in backticks or with R's dots, and R's power, are rewritten.
+_NOT_PYTHON = re.compile(r"""'[^']*'|"[^"]*"|`(?P<quoted>[^`]+)`|(?P<dotted>\b[^\W\d]\w*\.[\w.]*)|\^""")
 Constants = dict[str, tuple[float, float]]  # what each `scale` or `center` subtracts, and divides by
 
 
@@ -54,10 +56,9 @@ class Expression:
 
     @staticmethod
     def of_call(text: str) -> "Expression":
-        python = re.sub(r"`([^`]*)`|\^", lambda found: "**" if found[1] is None else f"column({found[1]!r})", text)
         try:
-            tree = ast.parse(python, mode="eval").body
-        except (SyntaxError, ValueError):
+            tree = ast.parse(_NOT_PYTHON.sub(_as_python, text), mode="eval").body
+        except (SyntaxError, ValueError, MemoryError):
             raise _refusal(text) from None
         match tree:
             case ast.Call(ast.Name(function), [inner, *rest], []) if function in _FACTORS and (name := _column(inner)):
@@ -80,6 +81,11 @@ class Expression:
         return values
 
 
+def _as_python(found: re.Match[str]) -> str:
+    name = found["quoted"] or found["dotted"]
+    return f"column({name!r})" if name else "**" if found[0] == "^" else found[0]
+
+
 def _refusal(text: str) -> OptionError:
     allowed = ", ".join([*_FUNCTIONS, *_STANDARDISING, *_FACTORS])
     remedy = _INSTEAD.get(text.partition("(")[0], "Put a name that has spaces or signs between backticks.")
@@ -90,8 +96,6 @@ def _column(node: ast.expr) -> str | None:
     match node:
         case ast.Name(name) | ast.Call(ast.Name("column"), [ast.Constant(str(name))], []):
             return name
-        case ast.Attribute(outer, name) if start := _column(outer):  # R's names may have dots
-            return f"{start}.{name}"
     return None
 
 

@@ -107,6 +107,9 @@ class StudentFamily(NormalFamily):
     size_role = None
     noise_names = ("sigma", "df")
 
+    def typical_predictor(self, seen: Observations) -> float:
+        return float(np.median(seen.y))
+
     def log_density(self, y: Array, size: Array, predictor: Array, noise: Noise) -> Array:
         df, sigma = noise["df"], noise["sigma"]
         constant = np.log(sigma * np.sqrt(df)) + special.betaln(0.5, df / 2)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from hbstan import budgets
 from hbstan.errors import DataError, OptionError, check_choice, option
+from hbstan.mcmc.checks import misfits
 from hbstan.mcmc.draws import Variable, means, tails
 from hbstan.mcmc.export import to_datatree
 from hbstan.mcmc.fit import Fit
@@ -31,8 +32,6 @@ from hbstan.tables import frames, labels
 from hbstan.tables.features import Features
 from hbstan.tables.schema import Schema
 
-MOST_CHECKED_ROWS = 20_000
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MultilevelFit(Fit):
@@ -44,7 +43,7 @@ class MultilevelFit(Fit):
     prior_words: dict[str, str]
     draws: MultilevelDraws
     training_data: pd.DataFrame | None
-    saved_checks: pd.DataFrame | None = None
+    predictive_checks: pd.DataFrame
 
     @property
     def family(self) -> OutcomeFamily:
@@ -120,15 +119,6 @@ class MultilevelFit(Fit):
         ]
         return {"y": Variable(np.vstack(parts).T, {"row": np.arange(len(frame))})}
 
-    @cached_property
-    def predictive_checks(self) -> pd.DataFrame:
-        if self.saved_checks is not None:
-            return self.saved_checks
-        frame, rng = self.training_rows("A predictive check"), self.settings.rng(4)
-        rows = np.sort(rng.choice(len(frame), min(len(frame), MOST_CHECKED_ROWS), replace=False))
-        predictor = self.predictor(budgets.REGRESSION_REPLICATES.count_for(len(rows)))
-        return predictive_checks(predictor, self.family, frame.iloc[rows], self.observations(frame).taken(rows), rng)
-
     def checks(self) -> dict[str, pd.DataFrame]:
         return {"Posterior predictive checks": self.predictive_checks}
 
@@ -179,13 +169,13 @@ class MultilevelFit(Fit):
             "prior_words": data["priors"],
             "draws": MultilevelDraws(**record["posterior"]),
             "training_data": record["training_data"],
-            "saved_checks": data["checks"],
+            "predictive_checks": data["checks"],
         }
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles leave the training rows out too."""
         kept = {each.name: getattr(self, each.name) for each in fields(self)}
-        return kept | {"training_data": None, "saved_checks": self.predictive_checks}
+        return kept | {"training_data": None}
 
 
 def specify(
@@ -214,8 +204,12 @@ def specify(
 
 def fit_multilevel(specification: Specification, columns: dict[str, Any], settings: Settings) -> MultilevelFit:
     draws, run = sample_posterior(specification, settings)
+    predictor = Predictor.of(
+        specification.design, specification.levels, draws, settings.seed, budgets.REGRESSION_REPLICATES
+    )
+    table = predictive_checks(predictor, specification.family, specification.frame, specification.seen, settings.rng(4))
     return MultilevelFit(
-        run=run,
+        run=replace(run, diagnostics=replace(run.diagnostics, misfits=misfits([table]))),
         settings=settings,
         design=specification.design,
         family_name=specification.options.family,
@@ -225,4 +219,5 @@ def fit_multilevel(specification: Specification, columns: dict[str, Any], settin
         prior_words=specification.priors_in_words(),
         draws=draws,
         training_data=specification.frame,
+        predictive_checks=table,
     )

@@ -8,7 +8,7 @@ from hbstan import priors
 from hbstan.arrays import Array, triangular_factor
 from hbstan.regression.likelihoods import Gaussian, NegativeBinomial, StudentT
 from hbstan.regression.multilevel.approximation import Approximation, State, factorised
-from hbstan.regression.multilevel.problem import Problem, parents
+from hbstan.regression.multilevel.problem import Block, Problem, parents
 
 LKJ = 1.0
 _FEW_LEVELS = 100  # with no more than these, a scale is uncertain enough to need exchanges
@@ -69,11 +69,21 @@ def move_data(approximation: Approximation, typical: State) -> dict[str, Any]:
         "direction": np.array(directions),
         "value": np.array(values),
         "information": np.concatenate([[], *information]) * variance,
+        "weak": [
+            int(_is_weak(block, each * (row @ row)))
+            for (block, _), each, row in zip(problem.columns, information, typical.root)
+        ],
         "root_precision": 0.5 / (typical.root**2).sum(axis=1),
         "following": approximation.following,
         "x": approximation.moved_x,
         "x_information": approximation.x_information * variance,
     }
+
+
+def _is_weak(block: Block, relative_information: Array) -> bool:
+    """Given the effects, a scale forgets its last value at about the mean square of their determined shares."""
+    determined = relative_information / (1 + relative_information)
+    return len(block.columns) > 1 or block.levels <= _FEW_LEVELS or bool((determined**2).mean() < 0.35)
 
 
 def _directions(approximation: Approximation) -> list[Array]:

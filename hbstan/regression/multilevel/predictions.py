@@ -92,4 +92,5 @@ class Predictor:
             self._tables[position] = KeyedNoise(
                 root.shape[1], self.n_draws, np.random.default_rng([self.seed, 3, position])
             )
-        return np.einsum("sij,njs->nis", root, self._tables[position].of(keys))
+        effects = np.einsum("sij,njs->nis", root, self._tables[position].of(keys))
+        return effects - effects.mean(axis=2, keepdims=True)

@@ -1,7 +1,5 @@
 """A multilevel model as the sampler sees it: in units of the response's sd, with priors that are standard normal."""
 
-import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from hbstan import priors
-from hbstan.arrays import Array
+from hbstan.arrays import Array, spans
 from hbstan.errors import DataError, OptionError
+from hbstan.regression.design import independent_axes
 from hbstan.regression.likelihoods import RowLikelihood
-from hbstan.regression.multilevel.coefficient_prior import independent_axes
 from hbstan.regression.multilevel.design import Grouping
 
 MOST_EFFECTS = 250_000
@@ -88,10 +86,6 @@ class Problem:
             inverse = np.linalg.inv(root[own, own])
             parts.append(sparse.kron(inverse.T @ inverse, sparse.eye_array(block.levels)))
         return sparse.block_diag(parts, format="csr")
-
-
-def spans(sizes: Sequence[int]) -> list[slice]:
-    return [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *sizes]).tolist())]
 
 
 def blocks_of(term: int, grouping: Grouping, z: Array, codes: Array, weight: Array, prior: Any) -> list[Block]:

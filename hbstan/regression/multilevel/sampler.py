@@ -55,8 +55,8 @@ class Sampler:
 
     def another_round(self, thin: int) -> Round:
         settings, effects = self.settings, self.problem.starts[-1]
-        wanted = min(max(budgets.EFFECT_DRAWS, settings.total // 4), budgets.STORED_EFFECTS.count_for(effects))
-        every = min(max(settings.total // wanted, 1), settings.draws)
+        wanted = budgets.EFFECT_DRAWS.count_for(effects) * max(settings.total / 4000, 1)
+        every = min(max(int(settings.total / wanted), 1), settings.draws)
         starts = [self.last.state(chain, -1) for chain in range(settings.chains)]
         moves = move_data(self.linearised.approximation, self.linearised.typical)
         self._advance(moves, starts, _WARMUP, settings.draws, thin, every)
@@ -65,7 +65,7 @@ class Sampler:
     def _advance(
         self, moves: dict[str, Any], starts: list[State], warmup: int, kept: int, thin: int, every: int
     ) -> None:
-        inits = [{f"first_{name}": value for name, value in record_of(start).items()} for start in starts]
+        inits = [{f"first_{name}": value.ravel() for name, value in record_of(start).items()} for start in starts]
         data = self.data | moves | {"warmup": warmup, "kept": kept, "thin": thin, "effects_every": every}
         output = run("multilevel", _ONCE, data, inits, int(self.rng.integers(2**31)))
 

@@ -89,7 +89,9 @@ class Specification:
         sd = float(Features.of(pd.DataFrame({name: y}), [name], self.seen.weight).spread[0])
         if np.isinf(sd):
             raise DataError(f"Column {name!r} is constant, so there is nothing to model.")
-        return sd
+        # Outliers, for which the Student family is chosen, would swell the sd.
+        deviation = float(1.5 * np.median(np.abs(y - np.median(y))))
+        return deviation if self.options.family == "student" and deviation else sd
 
     @cached_property
     def coefficient_prior(self) -> CoefficientPrior:

@@ -115,7 +115,7 @@ def _conflicts(specification: Specification, linearised: Linearised, draws: Mult
     )
     for position, sign in specification.signs.items():
         problems += conflicts.of_sign(
-            specification.names[position], sign, estimate[position], variance[position] ** 0.5
+            specification.names[position], sign * estimate[position] / variance[position] ** 0.5
         )
     for column, (block, z) in enumerate(problem.columns):
         information = np.bincount(block.codes, approximation.weights * z * z, block.levels) / problem.unit**2

@@ -37,7 +37,7 @@ class NestedDraws:
         return NestedDraws(self.sigma[draws], self.root[draws], self.coef[draws])
 
 
-def stan_data(hierarchy: Hierarchy, prior: PositivePrior, sign: tuple[int, float] | None) -> dict[str, Any]:
+def stan_data(hierarchy: Hierarchy, prior: PositivePrior, limit: Array) -> dict[str, Any]:
     groups, tiers = len(hierarchy.products), range(len(hierarchy.parents))[::-1]
     starts = [hierarchy.child_starts(tier) + 1 for tier in tiers]
     family, parameters = stan_prior(prior)
@@ -52,19 +52,18 @@ def stan_data(hierarchy: Hierarchy, prior: PositivePrior, sign: tuple[int, float
         "family": family,
         "family_parameters": parameters,
         "coef_scale": COEF_SCALE,
-        "limited": 0 if sign is None else sign[0] + 1,
-        "limit_sign": 0 if sign is None else sign[1],
+        "limit": limit,
     }
 
 
 def fit_nested(
     hierarchy: Hierarchy,
     prior: PositivePrior,
-    sign: tuple[int, float] | None,
+    limit: Array,
     settings: sampling.Settings,
     names: Sequence[str],
 ) -> tuple[NestedDraws, Run]:
-    """`sign` is a coefficient's position and its known sign. `names` label each tier's scales."""
+    """`limit @ coef` must be positive, unless `limit` is zero. `names` label each tier's scales."""
     tiers, size = len(hierarchy.parents), hierarchy.varying
     widths = np.sqrt([len(parents) for parents in hierarchy.parents[::-1]])[:, None]
 
@@ -81,15 +80,34 @@ def fit_nested(
             "z_correlation": np.zeros((tiers, size * (size - 1) // 2)),
         }
 
-    data, attempts = stan_data(hierarchy, prior, sign), (sampling.Attempt(250, 0.85), *sampling.CAREFUL)
+    data, attempts = stan_data(hierarchy, prior, limit), (sampling.Attempt(250, 0.85), *sampling.CAREFUL)
     output, run = sampling.sample("nested_regression", data, start, monitor, settings, attempts)
     root = output["root"].reshape(-1, size, size, tiers).transpose(0, 3, 2, 1)[:, ::-1]
     draws = NestedDraws(np.exp(output["log_sigma"]), root.copy(), output["log_sigma"])
+    return replace(draws, coef=_overall(*overall_moments(hierarchy, draws), limit, settings.rng(9))), run
+
+
+def overall_moments(hierarchy: Hierarchy, draws: NestedDraws) -> tuple[Array, Array]:
+    """The mean and covariance of the overall coefficients at each draw of the scales, whatever their signs."""
     tops = [
         _upward(hierarchy, draws.taken(block))[0][..., 0, :]
-        for block in blocks(settings.total, hierarchy.products.size)
+        for block in blocks(len(draws.sigma), hierarchy.products.size)
     ]
-    return replace(draws, coef=_overall(np.concatenate(tops, axis=-1).transpose(2, 0, 1), sign, settings.rng(9))), run
+    top = np.concatenate(tops, axis=-1).transpose(2, 0, 1)
+    covariance = np.linalg.inv(top[:, :-1, :-1] + np.eye(top.shape[1] - 1) / COEF_SCALE**2)
+    return (covariance @ top[:, :-1, -1:])[..., 0], covariance
+
+
+def residual_share(hierarchy: Hierarchy) -> tuple[float, int]:
+    """What is left of the response's squares once every innermost group has its own line, and of the rows' number."""
+    products, size = hierarchy.products, hierarchy.varying
+    inverse = np.linalg.pinv(products[:, :size, :size], rcond=1e-11, hermitian=True)
+    left = (products[:, size:, size:] - products[:, size:, :size] @ inverse @ products[:, :size, size:]).sum(axis=0)
+    rows, used = products[:, 0, 0].sum(), np.einsum("gij,gji->", inverse, products[:, :size, :size])
+    values, axes = np.linalg.eigh(left[:-1, :-1])
+    kept = values > 1e-11 * rows
+    squares = left[-1, -1] - ((left[-1, :-1] @ axes[:, kept]) ** 2 / values[kept]).sum()
+    return squares / products[:, -1, -1].sum(), round(rows - used - kept.sum())
 
 
 def _upward(hierarchy: Hierarchy, draws: NestedDraws) -> tuple[Array, list[list[tuple[Array, Array]]]]:
@@ -108,16 +126,12 @@ def _upward(hierarchy: Hierarchy, draws: NestedDraws) -> tuple[Array, list[list[
     return products, steps
 
 
-def _overall(top: Array, sign: tuple[int, float] | None, rng: np.random.Generator) -> Array:
-    covariance = np.linalg.inv(top[:, :-1, :-1] + np.eye(top.shape[1] - 1) / COEF_SCALE**2)
-    mean = (covariance @ top[:, :-1, -1:])[..., 0]
+def _overall(mean: Array, covariance: Array, limit: Array, rng: np.random.Generator) -> Array:
     coef = mean + (np.linalg.cholesky(covariance) @ rng.standard_normal((*mean.shape, 1)))[..., 0]
-    if sign is not None:  # draw the limited one from its truncated normal, and move the others along with it
-        which, direction = sign
-        sd = np.sqrt(covariance[:, which, which])
-        standard = ndtri_exp(log_ndtr(direction * mean[:, which] / sd) - rng.standard_exponential(len(sd)))
-        change = mean[:, which] - direction * sd * standard - coef[:, which]
-        coef += covariance[:, which] * (change / sd**2)[:, None]
+    if limit.any():  # draw the limited combination from its truncated normal, and move the coefficients along with it
+        centre, sd = mean @ limit, np.sqrt(covariance @ limit @ limit)
+        standard = ndtri_exp(log_ndtr(centre / sd) - rng.standard_exponential(len(sd)))
+        coef += covariance @ limit * ((centre - sd * standard - coef @ limit) / sd**2)[:, None]
     return coef
 
 

@@ -1,23 +1,25 @@
 """Fit a linear regression over nested groups to a table, and answer from the fit."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 from scipy.special import ndtri
 
 from hbstan import budgets, priors
 from hbstan.arrays import Array, blocks, distinct, evenly, first_rows
 from hbstan.errors import DataError, OptionError, advice, check_between, check_choice
 from hbstan.mcmc import checks
-from hbstan.mcmc.draws import Variable, means
+from hbstan.mcmc.draws import Run, Variable, means
 from hbstan.mcmc.fit import Fit
 from hbstan.mcmc.sampling import Settings, label_rng
-from hbstan.regression.design import Shared
-from hbstan.regression.nested.collapsed import Hierarchy, NestedDraws, fit_nested, group_coefficients
+from hbstan.regression import conflicts
+from hbstan.regression.design import Shared, independent_axes
+from hbstan.regression.nested.collapsed import Hierarchy, NestedDraws, fit_nested, group_coefficients, residual_share
 from hbstan.saving.codec import Record, record_of
 from hbstan.tables import frames, labels, measurements
 from hbstan.tables.features import Features
@@ -26,6 +28,7 @@ from hbstan.tables.schema import Schema
 
 DEFAULT_SCALE = priors.HalfStudentT(3, 1)
 MOST_PRODUCTS = 2_000_000
+_DRAWS_WITHOUT_THE_SIGN = 100  # for each chain
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -193,11 +196,12 @@ def fit_nested_regression(
     shared = Shared(
         _encoding(table, [*varying, *(name for name in numeric if name not in varying)]), has_reference=True
     )
-    groups, products = _reduce(frame, group, shared, (outcome - origin) / unit)
+    x = _matrix(shared, frame)
+    groups, products = _reduce(frame, group, shared, np.column_stack([x, (outcome - origin) / unit]))
     hierarchy = _hierarchy(products, groups, columns)
-    names = [f"scale[{tier}, {term}]" for tier in group for term in ["intercept", *varying]]
-    prior = priors.check_scale_prior("scale", scale)
-    draws, run = fit_nested(hierarchy, prior, _sign(sign, shared.features.numeric), settings, names)
+    # Sampling the columns' orthonormal combinations keeps the priors weak however the features are correlated.
+    axes = independent_axes(x / np.sqrt(len(x)), np.ones(x.shape[1]), ["intercept", *shared.names()])
+    draws, run = _sample(hierarchy, np.linalg.inv(axes), scale, sign, shared, columns, settings)
     return NestedFit(
         run=run,
         settings=settings,
@@ -211,6 +215,47 @@ def fit_nested_regression(
     )
 
 
+def _sample(
+    hierarchy: Hierarchy,
+    turn: Array,
+    scale: Any,
+    sign: Any,
+    shared: Shared,
+    columns: dict[str, Any],
+    settings: Settings,
+) -> tuple[NestedDraws, Run]:
+    with_response, size, limit = linalg.block_diag(turn, 1), hierarchy.varying, _sign(sign, shared)
+    turned = replace(hierarchy, products=with_response.T @ hierarchy.products @ with_response)
+    _check_noise(turned, columns)
+    names = [f"scale[{tier}, {term}]" for tier in columns["group"] for term in ["intercept", *columns["varying"]]]
+    draws, run = fit_nested(turned, priors.check_scale_prior("scale", scale), limit @ turn, settings, names)
+    if limit.any():
+        # The scales may have grown to excuse the sign, so they are learnt again without it.
+        free = (
+            fit_nested(turned, scale, 0 * limit, replace(settings, draws=_DRAWS_WITHOUT_THE_SIGN), names)[0].coef
+            @ turn.T
+            @ limit
+        )
+        problems = conflicts.of_sign(str(*sign), free.mean() / free.std())
+        run = replace(run, diagnostics=replace(run.diagnostics, problems=problems + run.diagnostics.problems))
+    return NestedDraws(draws.sigma, turn[:size, :size] @ draws.root, draws.coef @ turn.T), run
+
+
+def _check_noise(hierarchy: Hierarchy, columns: dict[str, Any]) -> None:
+    if hierarchy.products[:, 0, 0].max() == 1:
+        crossed = " + ".join(f"(1 | {name})" for name in columns["group"])
+        formula = f"{columns['response']} ~ {' + '.join([*map(str, columns['features']), crossed])}"
+        remedy = (
+            f"If the groups cross, give MultilevelRegression the formula {formula!r}."
+            if len(columns["group"]) > 1
+            else "Use a coarser group."
+        )
+        raise DataError(f"Each innermost group has one row, so its effect cannot be told from the noise. {remedy}")
+    share, spare_rows = residual_share(hierarchy)
+    if share < 1e-12 and spare_rows > 0:
+        raise DataError(conflicts.EXACT_FIT)
+
+
 def _encoding(table: pd.DataFrame, numeric: list[Any]) -> Features:
     encoding = Features.of(table, numeric)
     for name in np.array(numeric, dtype=object)[np.isinf(encoding.spread)]:
@@ -222,14 +267,13 @@ def _matrix(shared: Shared, frame: pd.DataFrame) -> Array:
     return np.column_stack([np.ones(len(frame)), shared.matrix_of_seen(frame)])
 
 
-def _reduce(frame: pd.DataFrame, group: list[Any], shared: Shared, response: Array) -> tuple[pd.Index, Array]:
+def _reduce(frame: pd.DataFrame, group: list[Any], shared: Shared, values: Array) -> tuple[pd.Index, Array]:
     """The innermost groups, with siblings adjacent, and each one's cross-products."""
     (codes, groups), width = labels.encode(frame, group), shared.width + 2
     if len(groups) * width**2 > MOST_PRODUCTS:
         raise shared.features.too_large(
             f"{len(groups):,} groups x {width:,} columns squared is past the limit of {MOST_PRODUCTS:,}."
         )
-    values = np.column_stack([_matrix(shared, frame), response])
     order, position = distinct(*(members for members, _ in _tiers(groups)))
     products, codes = np.empty((len(groups), width, width)), position[codes]
     for first, second in zip(*np.triu_indices(width)):
@@ -249,12 +293,14 @@ def _hierarchy(products: Array, groups: pd.Index, columns: dict[str, Any]) -> Hi
     return Hierarchy(products, parents, 1 + len(columns["varying"]))
 
 
-def _sign(sign: Any, numeric: list[Any]) -> tuple[int, float] | None:
-    if not sign:
-        return None
-    if not isinstance(sign, dict) or len(sign) > 1 or not set(sign.values()) <= {1, -1}:
+def _sign(sign: Any, shared: Shared) -> Array:
+    """The combination of the coefficients that must be positive, or zeros."""
+    if sign and (not isinstance(sign, dict) or len(sign) > 1 or not set(sign.values()) <= {1, -1}):
         raise OptionError(f"sign takes {{feature: 1}} or {{feature: -1}} for one feature, not {sign!r}.")
-    return 1 + labels.position_of(numeric, next(iter(sign)), "numeric feature"), float(*sign.values())
+    limit = np.zeros(1 + shared.width)
+    for name, direction in (sign or {}).items():
+        limit[1 + labels.position_of(shared.features.numeric, name, "numeric feature")] = direction
+    return limit
 
 
 def _check_residuals(products: Array, coef: Array, sigma: Array, seed: int) -> pd.DataFrame:

@@ -52,8 +52,8 @@ class Curvature:
         dense = linalg.cho_solve((self.root, True), dense + levels @ self.slope, check_finite=False)
         return self.joined(dense, self.factors.solve(levels) + self.slope @ dense if len(levels) else levels)
 
-    def noise(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draws with this precision and mean zero, and their log densities up to a constant."""
+    def noise(self, size: int, rng: np.random.Generator) -> Array:
+        """Draws with this precision and mean zero."""
         standard = rng.standard_normal((len(self.root) + len(self.slope), size))
         dense = linalg.solve_triangular(
             self.root, standard[: len(self.root)], trans="T", lower=True, check_finite=False
@@ -62,7 +62,7 @@ class Curvature:
         if len(levels):
             root = self.factors.L * np.sqrt(self.factors.U.diagonal())
             levels += self.factors.solve((root @ standard[len(self.root) :])[self.factors.perm_r])
-        return self.joined(dense.T, levels.T), -0.5 * (standard**2).sum(axis=0)
+        return self.joined(dense.T, levels.T)
 
 
 def _dense_hessian(problem: Problem, chance: Array) -> Array:

@@ -1,22 +1,25 @@
 """Fit a softmax regression to a table, and answer from the fit."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hbstan import budgets, priors
-from hbstan.arrays import Array, blocks
+from hbstan.arrays import Array, blocks, spans
 from hbstan.classification.encoded import EncodedRows
 from hbstan.classification.logits import LogitFit
 from hbstan.engine.plain import PlainProgram, no_twin, plain_program
-from hbstan.errors import check_between, check_choice
+from hbstan.errors import OptionError, check_between, check_choice
 from hbstan.mcmc.draws import Variable, means
 from hbstan.mcmc.sampling import Settings
 from hbstan.priors import Prior, check_scale_prior
 from hbstan.regression.design import Design, Varying
+from hbstan.regression.new_groups import KeyedNoise, label_keys
 from hbstan.regression.softmax.posterior import SoftmaxDraws, fit_softmax, working_type
 from hbstan.regression.softmax.problem import INTERCEPT_SCALE
 from hbstan.saving.codec import Record
@@ -26,6 +29,8 @@ from hbstan.tables.features import Features
 DEFAULT_SCALE = priors.HalfNormal(2.5)
 # A categorical column with more levels than this is a varying term, and has a scale of its own.
 MOST_DENSE_LEVELS = 10
+_SLIVER_VARIANCE = 0.003
+_MOST_STRETCHED_FEATURES = 50
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,54 +43,89 @@ class SoftmaxFit(LogitFit):
         groups = {term.group for term in self.design.varying}
         return {name: levels for name, levels in self.encoding.levels.items() if name not in groups}, self.weight
 
-    def _new_level(self, draws: SoftmaxDraws, scale: int, stream: int) -> Array:
-        """(classes, draws): an unseen level's effect. Mirrored draws centre it on zero."""
-        size = len(draws.scale)
-        half = self.settings.rng(3, stream).standard_normal((len(self.classes), size // 2))
-        half = (half - half.mean(axis=0)) * draws.scale[: size // 2, scale]
-        return np.hstack([half, -half, np.zeros((len(half), size % 2))])
+    def _new_levels(self, scale: Array, stream: int) -> Callable[[Array], Array]:
+        """From keys to (keys, classes, draws) of unseen levels' effects, which sum to zero over the classes."""
+        noise = functools.cache(lambda: KeyedNoise(len(self.classes), len(scale), self.settings.rng(3, stream)))
+        half = scale[: len(scale) // 2]
+        scale = np.concatenate([half, half, scale[2 * len(half) :]])  # mirrored as the noise is
 
-    def logits(self, frame: pd.DataFrame, draws: SoftmaxDraws, dtype: Any) -> Iterator[Array]:
+        def effects(keys: Array) -> Array:
+            standard = noise().of(keys)
+            return (standard - standard.mean(axis=1, keepdims=True)) * scale
+
+        return effects
+
+    def logits(self, frame: pd.DataFrame, draws: SoftmaxDraws, dtype: Any, joint: bool = False) -> Iterator[Array]:
         shared, coef = self.design.shared, np.ascontiguousarray(draws.coef.transpose(1, 2, 0), dtype)
         effects = np.split(draws.effects.transpose(1, 2, 0), np.cumsum(self.design.sizes, dtype=int))[:-1]
-        new_levels = [self._new_level(draws, 1 + term, len(shared.spans) + term) for term in range(len(effects))]
+        columns = [*shared.spans, *(term.group for term in self.design.varying)]
+        scales = draws.scale.T[[0] * len(shared.spans) + list(range(1, 1 + len(effects)))]
+        new_levels = [self._new_levels(scale, stream) for stream, scale in enumerate(scales)]
         for piece in shared.pieces(frame):
             matrix = shared.matrix(piece, dtype)
             level, value = self.design.indexed(piece, matrix)
-            unseen = [matrix[:, span].sum(axis=1) == 0 for span in shared.spans.values()]
-            unseen_effects = [
-                (rows, self._new_level(draws, 0, column)) for column, rows in enumerate(unseen) if rows.any()
-            ]
+            unseen = [*(matrix[:, span].sum(axis=1) == 0 for span in shared.spans.values()), *(level < 0)]
+            multipliers = [*np.ones((len(shared.spans), len(piece))), *value]
+            with_unseen = [position for position, is_new in enumerate(unseen) if is_new.any()]
             matrix = np.column_stack([np.ones(len(matrix), dtype), matrix])
             for rows in blocks(len(piece), coef[0].size, max(budgets.SOFTMAX_LOGIT_CELLS, coef.size // 2)):
                 logits = (matrix[rows] @ coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:])
                 for term, effect in enumerate(effects):
-                    own = effect[level[term, rows]]
-                    own[level[term, rows] < 0] = new_levels[term]
-                    logits += own * value[term, rows, None, None]
-                for is_new, effect in unseen_effects:
-                    logits[is_new[rows]] += effect
+                    logits += effect[level[term, rows]] * (value[term, rows] * (level[term, rows] >= 0))[:, None, None]
+                for position in with_unseen:
+                    is_new = unseen[position][rows]
+                    keys = label_keys(piece[columns[position]].iloc[rows][is_new]) if joint else np.zeros(1, np.uint64)
+                    logits[is_new] += new_levels[position](keys) * multipliers[position][rows][is_new, None, None]
                 yield logits
 
     def plug_in(self) -> SoftmaxDraws:
         return self.draws.thinned(1)
 
+    @cached_property
+    def _level_rows(self) -> dict[Any, slice]:
+        """For each categorical column, its levels' rows among the intercept and the terms."""
+        shared = self.design.shared
+        rows = {name: slice(1 + span.start, 1 + span.stop) for name, span in shared.spans.items()}
+        return rows | {term.group: own for term, own in self._varying_rows if term.column is None}
+
+    @property
+    def _varying_rows(self) -> Iterator[tuple[Varying, slice]]:
+        return zip(self.design.varying, spans([1 + self.design.shared.width, *self.design.sizes])[1:])
+
     def user_coefficients(self) -> Array:
-        """(draws, 1 + terms, classes), per unit of each feature as it was given."""
+        """(draws, 1 + terms, classes), per unit of each feature as it was given, and at its zero."""
         coef = self.design.shared.in_user_units(self.draws.coef.swapaxes(1, 2)).swapaxes(1, 2)
-        for span in self.design.shared.spans.values():  # only differences between a column's levels are identified
-            average = coef[:, 1:][:, span].mean(axis=1)
-            coef[:, 1:][:, span] -= average[:, None]
-            coef[:, 0] += average
-        return np.concatenate([coef, self.draws.effects / self.design.varying_units[:, None]], axis=1, dtype=coef.dtype)
+        coef = np.concatenate([coef, self.draws.effects / self.design.varying_units[:, None]], axis=1, dtype=coef.dtype)
+        for term, own in self._varying_rows:
+            coef[:, self._level_rows[term.group]] -= term.origin * coef[:, own]
+        for name in self.design.shared.spans:  # only differences between a column's levels are identified
+            self._move_to_intercept(coef, name, slice(None))
+        return coef
+
+    def _move_to_intercept(self, coef: Array, column: Any, levels: slice) -> None:
+        """Take the mean of these levels' coefficients from all the column's."""
+        average = coef[:, self._level_rows[column]][:, levels].mean(axis=1)
+        coef[:, self._level_rows[column]] -= average[:, None]
+        coef[:, 0] += average
 
     def mean_coefficients(self) -> Array:
         """(classes, 1 + terms) or, as scikit-learn has it, one row for the second of two classes."""
         mean = self.user_coefficients().mean(axis=0, dtype=float).T
         return mean[1:] - mean[:1] if len(mean) == 2 else mean
 
-    def summary(self, baseline: Any, interval: float) -> pd.DataFrame:
+    def summary(self, baseline: Any, reference: Any, interval: float) -> pd.DataFrame:
         coef, classes = self.user_coefficients(), self.class_index
+        if reference != "average":
+            baseline = classes[0] if baseline is None and len(classes) == 2 else baseline
+            if not isinstance(reference, dict | None):
+                raise OptionError(f'reference takes {{column: level}} or "average", not {reference!r}.')
+            first = {
+                name: self.encoding.level_names(name)[0] for name in self.design.shared.spans if baseline is not None
+            }
+            for name, level in (first | (reference or {})).items():
+                labels.position_of(list(self._level_rows), name, "categorical column")
+                position = labels.position_of(self.encoding.level_names(name), level, f"level of {name!r}:")
+                self._move_to_intercept(coef, name, slice(position, position + 1))
         if baseline is not None:
             chosen = labels.position_of(classes, baseline, "class")
             coef, classes = np.delete(coef - coef[..., [chosen]], chosen, axis=2), classes.delete(chosen)
@@ -109,7 +149,8 @@ class SoftmaxFit(LogitFit):
         }
 
     def population(self) -> dict[str, Variable]:
-        scale, names = self.draws.scale, _scale_names(self.design)
+        # With two classes, that of the log odds: a difference of two coefficients.
+        scale, names = self.draws.scale * (2**0.5 if len(self.classes) == 2 else 1), _scale_names(self.design)
         return {"scale": Variable(scale, {"block": names}) if self.design.varying else Variable(scale[:, 0])}
 
     def plain_program(self, scale: Any) -> PlainProgram:
@@ -118,6 +159,8 @@ class SoftmaxFit(LogitFit):
             no_twin("a scale whose prior is not HalfNormal")
         design, counts = self.design, target * weight[:, None]
         shared = design.shared.matrix(frame)
+        if _stretch(shared[:, : len(self.encoding.numeric)], counts.sum(axis=1)) is not None:
+            no_twin("features that are almost combinations of others")
         varying = [
             (level[:, None] == np.arange(size)) * value[:, None]
             for level, value, size in zip(*design.indexed(frame, shared), design.sizes)
@@ -155,9 +198,25 @@ def fit_softmax_regression(
     (level, value), sizes = design.indexed(rows.frame, matrix), design.sizes
     indexed = level + (np.cumsum(sizes) - sizes).astype(int)[:, None], value, sizes
     names = ["intercept", *design.names()], _scale_names(design), rows.classes.tolist()
-    draws, checked, run = fit_softmax(matrix, rows.counts, indexed, scale, method, settings, names)
+    numbers = matrix[:, : len(rows.encoding.numeric)]
+    if (stretch := _stretch(numbers, rows.total)) is not None:
+        numbers[:] = numbers @ stretch
+    draws, checked, run = fit_softmax(matrix, rows.counts, indexed, scale, method, settings, names, stretch)
     fit = SoftmaxFit(run=run, settings=settings, design=design, draws=draws, **rows.fit_fields())
     return replace(fit, held_out=fit.left_out(rows.frame, rows.counts, checked.thinned(budgets.PREDICTIVE_DRAWS)))
+
+
+def _stretch(numbers: Array, weight: Array) -> Array | None:
+    """A map that gives a variance of 1 to the combinations of standardised features that almost vanish.
+
+    Year and its square differ by a sliver, whose coefficient one prior for all would crush. Milder correlations are
+    left, as shrinking them helps prediction; so is all correlation among many features, or in few rows.
+    """
+    if not 2 <= numbers.shape[1] <= min(_MOST_STRETCHED_FEATURES, weight.sum() / 10):
+        return None
+    variances, axes = np.linalg.eigh((numbers.T * (weight / weight.sum())) @ numbers)
+    is_sliver = (variances < _SLIVER_VARIANCE) & (variances > np.finfo(numbers.dtype).eps ** 2 * 1e4 + 1e-14)
+    return axes * np.where(is_sliver, variances.clip(1e-14) ** -0.5, 1) @ axes.T if is_sliver.any() else None
 
 
 def _design(encoding: Features, varying: dict[Any, Any]) -> Design:

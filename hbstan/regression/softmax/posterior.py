@@ -1,6 +1,6 @@
 """The posterior of a softmax regression, by whitened NUTS, by the Laplace approximation, or at its mode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,11 +79,13 @@ def fit_softmax(
     method: str,
     settings: sampling.Settings,
     names: Names,
+    stretch: Array | None = None,
+    is_reported: bool = True,
 ) -> tuple[SoftmaxDraws, SoftmaxDraws, Run]:
     """The draws, a few draws for held-out checks (even of a mode), and how they were made.
 
     `indexed` is each block's levels and values, and the blocks' sizes. `names` label the rows of the coefficients
-    and effects, the scales, and the classes.
+    and effects, the scales, and the classes. The first columns of the design were multiplied by any `stretch`.
     """
     # An order of classes that ignores their names, so that renaming them changes nothing. The commonest is last.
     order = np.lexsort((np.sqrt(np.arange(len(counts))) @ counts, counts.sum(axis=0)))
@@ -97,7 +99,9 @@ def fit_softmax(
     def labelled(coef: Array, log_scale: Array = mode.log_scale) -> SoftmaxDraws:
         scales = np.exp(np.broadcast_to(log_scale, (len(coef), len(mode.log_scale))))
         dense = reduction.restored(coef[:, : problem.dense], scales[:, 0], settings.rng(9))
-        kind = np.float32 if len(coef) * stored > budgets.STORED_COEFFICIENTS / 4 else float
+        if stretch is not None:
+            dense[:, 1 : 1 + len(stretch)] = stretch @ dense[:, 1 : 1 + len(stretch)]
+        kind = np.float32 if len(coef) * stored > budgets.STORED_COEFFICIENTS / 4 and stretch is None else float
         dense, effects = (
             np.tensordot(each, basis, 1).astype(kind, copy=False) for each in (dense, coef[:, problem.dense :])
         )
@@ -106,17 +110,20 @@ def fit_softmax(
     if method == "map":
         coef, run = at_mode(mode, settings)
         return labelled(mode.coef[None]), labelled(coef), run
-    affordable = (
-        _gradient_cost(problem) <= budgets.SOFTMAX_NUTS_MULTIPLY_ADDS
-        and stored * settings.total <= 5 * budgets.STORED_COEFFICIENTS
+    cost = max(
+        _gradient_cost(problem) / budgets.SOFTMAX_NUTS_MULTIPLY_ADDS,
+        stored * settings.total / (5 * budgets.STORED_COEFFICIENTS),
     )
-    if method == "nuts" or (method == "auto" and affordable):
-        draws, run = _sample(mode, scale, labelled, settings, names)
-    else:
-        coef, run = laplace(
-            mode, min(settings.total, max(budgets.STORED_COEFFICIENTS // stored, budgets.PREDICTIVE_DRAWS)), settings
-        )
-        draws = labelled(coef)
+
+    def attempts() -> Iterator[tuple[SoftmaxDraws, Run]]:
+        if method == "laplace" or (method == "auto" and cost > 1):
+            size = min(settings.total, max(budgets.STORED_COEFFICIENTS // stored, budgets.PREDICTIVE_DRAWS))
+            coef, run = laplace(mode, size, settings, is_reported)
+            yield labelled(coef), run
+        if method == "nuts" or (method == "auto" and cost <= budgets.SOFTMAX_NUTS_IF_NEEDED):
+            yield _sample(mode, scale, labelled, settings, names)
+
+    draws, run = sampling.first_to_pass(attempts())
     return draws, draws, run
 
 
