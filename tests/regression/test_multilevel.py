@@ -247,6 +247,17 @@ def test_overdispersion_is_in_the_headline(cli, file):
     )
 
 
+@pytest.mark.parametrize("family", ["normal", "binomial", "ordinal"])
+def test_small_groups_of_a_true_model_show_no_misfit(family):
+    data = table(rows=4000, groups=1200)
+    assert not fit(f"{OUTCOMES[family]} ~ x + f + (1 | g)", data, family=family).diagnostics().misfits
+
+
+def test_a_missing_curve_is_a_misfit():
+    model = fit("y ~ x + f + (1 | g)", DATA.assign(y=DATA["y"] + 2 * DATA["x"] + DATA["x"] ** 2))
+    assert "trend of residuals in the prediction" in model.diagnostics().misfits
+
+
 def test_student_ignores_a_wild_outlier():
     model = fit("y ~ x + f + (1 | g)", DATA.assign(y=DATA["y"].where(DATA.index > 0, 1e7)), family="student")
     clean = of_family("normal").summary().loc["x"]

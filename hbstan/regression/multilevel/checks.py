@@ -21,13 +21,23 @@ def predictive_checks(
     eta = np.vstack([values for _, values in predictor.blocks(frame, allow_new=False)])
     size = seen.size[:, None]
     mean, sd = family.moments(size, eta, predictor.noise)
-    band = np.argsort(np.argsort(eta.mean(axis=1))) * _BANDS // len(eta)
-    by_band = (band == np.arange(_BANDS)[:, None]) / np.sqrt(np.bincount(band, minlength=_BANDS).clip(1))[:, None]
+    # Each draw has its own bands. The posterior mean follows the data, and shows a trend even in a true model.
+    standard = (eta - eta.mean(axis=0)) / eta.std(axis=0).clip(1e-12)
+    cells = ((standard + 2) * _BANDS / 4).clip(0, _BANDS - 1).astype(int) + _BANDS * np.arange(eta.shape[1])
+
+    def by_band(values: Array) -> Array:
+        return np.bincount(cells.ravel(), values.ravel(), _BANDS * eta.shape[1]).reshape(-1, _BANDS)
+
+    sizes = by_band(np.ones(eta.shape)).clip(1)
+
+    def trend(values: Array) -> Array:
+        return (by_band(values) ** 2 / sizes).mean(axis=1)
+
     is_binary = family.is_chance and seen.size.max() == 1 and predictor.levels is None
 
     def statistics(y: Array) -> dict[str, Array]:
         residual = (y - mean) / sd.clip(1e-9)
-        values = {"trend of residuals in the prediction": ((by_band @ residual) ** 2).mean(axis=0)}
+        values = {"trend of residuals in the prediction": trend(residual)}
         if not family.has_units and not is_binary:
             values["spread of residuals"] = np.sqrt((residual**2).mean(axis=0))
             values["share of zeros" if predictor.levels is None else "share at the lowest level"] = (
@@ -35,7 +45,7 @@ def predictive_checks(
             ).mean(axis=0)
         if family.has_units:
             spread = np.log(np.abs(residual).clip(1e-3))
-            values["trend of spread in the prediction"] = ((by_band @ (spread - spread.mean(axis=0))) ** 2).mean(axis=0)
+            values["trend of spread in the prediction"] = trend(spread - spread.mean(axis=0))
             values["skewness of residuals"] = (np.tanh(residual / 2) ** 3).mean(axis=0)
             values["largest residual"] = np.abs(residual).max(axis=0)
         return values
