@@ -222,13 +222,14 @@ def test_different_unseen_levels_have_independent_draws():
     assert abs(np.corrcoef(drawn.T)[0, 1]) < 0.2 and (drawn[:, 0] == drawn[:, 2]).all()  # they share the intercept
 
 
-def test_a_curve_in_years_is_that_in_centred_years():
+@pytest.mark.parametrize("middle", [2010, 60])
+def test_a_curve_in_years_is_that_in_centred_years(middle):
     rng = np.random.default_rng(0)
     year = rng.integers(2000, 2021, 2000) * 1.0
     y = rng.logistic(0.02 * (year - 2010) ** 2 - 0.7) > 0
     raw, centred = (
         hb.SoftmaxRegression(random_state=1).fit({"x": x, "square": x**2}, y).summary().loc["square"]
-        for x in (year, year - 2010)
+        for x in (year - 2010 + middle, year - 2010)
     )
     assert raw["mean"].item() == pytest.approx(centred["mean"].item(), abs=centred["sd"].item() / 4)
 

@@ -38,8 +38,9 @@ class Predictor:
         coef = draws.coef[kept].T
         if len(some) < total:
             coef = coef + (draws.coef[draws.effect_draws].mean(axis=0) - coef.mean(axis=1))[:, None]
+            fewer = [each.take(some, axis=2) for each in effects]  # which, unlike indexing, keeps each label's together
             effects = [
-                each[..., some] + (each.mean(axis=2) - each[..., some].mean(axis=2))[..., None] for each in effects
+                part + (whole.mean(axis=2) - part.mean(axis=2))[..., None] for part, whole in zip(fewer, effects)
             ]
         noise = {name: values[kept] for name, values in draws.noise.items()}
         if levels is not None:

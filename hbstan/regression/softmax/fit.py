@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from hbstan import budgets, priors
 from hbstan.arrays import Array, blocks, spans
@@ -29,7 +30,7 @@ from hbstan.tables.features import Features
 DEFAULT_SCALE = priors.HalfNormal(2.5)
 # A categorical column with more levels than this is a varying term, and has a scale of its own.
 MOST_DENSE_LEVELS = 10
-_SLIVER_VARIANCE = 0.003
+_THIN_SLIVER, _WIDE_SLIVER = 5e-5, 0.01  # variances
 _MOST_STRETCHED_FEATURES = 50
 
 
@@ -159,7 +160,7 @@ class SoftmaxFit(LogitFit):
             no_twin("a scale whose prior is not HalfNormal")
         design, counts = self.design, target * weight[:, None]
         shared = design.shared.matrix(frame)
-        if _stretch(shared[:, : len(self.encoding.numeric)], counts.sum(axis=1)) is not None:
+        if _stretch(shared[:, : len(self.encoding.numeric)], counts) is not None:
             no_twin("features that are almost combinations of others")
         varying = [
             (level[:, None] == np.arange(size)) * value[:, None]
@@ -199,24 +200,28 @@ def fit_softmax_regression(
     indexed = level + (np.cumsum(sizes) - sizes).astype(int)[:, None], value, sizes
     names = ["intercept", *design.names()], _scale_names(design), rows.classes.tolist()
     numbers = matrix[:, : len(rows.encoding.numeric)]
-    if (stretch := _stretch(numbers, rows.total)) is not None:
+    if (stretch := _stretch(numbers, rows.counts)) is not None:
         numbers[:] = numbers @ stretch
     draws, checked, run = fit_softmax(matrix, rows.counts, indexed, scale, method, settings, names, stretch)
     fit = SoftmaxFit(run=run, settings=settings, design=design, draws=draws, **rows.fit_fields())
     return replace(fit, held_out=fit.left_out(rows.frame, rows.counts, checked.thinned(budgets.PREDICTIVE_DRAWS)))
 
 
-def _stretch(numbers: Array, weight: Array) -> Array | None:
+def _stretch(numbers: Array, counts: Array) -> Array | None:
     """A map that gives a variance of 1 to the combinations of standardised features that almost vanish.
 
-    Year and its square differ by a sliver, whose coefficient one prior for all would crush. Milder correlations are
-    left, as shrinking them helps prediction; so is all correlation among many features, or in few rows.
+    Year and its square differ by a sliver, whose coefficient one prior for all would crush. Shrinking wider slivers
+    helps prediction, so they are stretched only if the classes plainly differ along them.
     """
-    if not 2 <= numbers.shape[1] <= min(_MOST_STRETCHED_FEATURES, weight.sum() / 10):
+    if not 2 <= numbers.shape[1] <= min(_MOST_STRETCHED_FEATURES, counts.sum() / 10):
         return None
-    variances, axes = np.linalg.eigh((numbers.T * (weight / weight.sum())) @ numbers)
-    is_sliver = (variances < _SLIVER_VARIANCE) & (variances > np.finfo(numbers.dtype).eps ** 2 * 1e4 + 1e-14)
-    return axes * np.where(is_sliver, variances.clip(1e-14) ** -0.5, 1) @ axes.T if is_sliver.any() else None
+    variances, axes = np.linalg.eigh((numbers.T * (counts.sum(axis=1) / counts.sum())) @ numbers)
+    is_exact = variances < np.finfo(numbers.dtype).eps ** 2 * 1e4 + 1e-14  # a constant or a copy
+    factors = variances.clip(1e-14) ** -0.5
+    chi_square = ((counts.T @ numbers @ axes * factors) ** 2).T @ (1 / counts.sum(axis=0))
+    classes_differ = special.chdtrc(counts.shape[1] - 1, chi_square) < 1e-4
+    is_sliver = ~is_exact & (variances < np.where(classes_differ, _WIDE_SLIVER, _THIN_SLIVER))
+    return axes * np.where(is_sliver, factors, 1) @ axes.T if is_sliver.any() else None
 
 
 def _design(encoding: Features, varying: dict[Any, Any]) -> Design:
