@@ -85,9 +85,11 @@ def test_softmax():
     twin, posterior = sampled(model), model.to_arviz()["posterior"]
     for scale in range(3):
         assert_same_mean(posterior["scale"][..., scale], twin("scale")[..., scale])
+    coef = twin("coef_per_unit").copy()
+    coef[:, :, 3:15] -= np.average(X["a"], weights=weight) * coef[:, :, 15:]  # the twin's intercepts are at the mean
     for term in (0, 3, 14, 15, 26):  # the number, and the first and last of each indexed block
         for power in (1, 2):
-            assert_same_mean(posterior["coef"][:, :, term, 0] ** power, twin("coef_per_unit")[:, :, term, 0] ** power)
+            assert_same_mean(posterior["coef"][:, :, term, 0] ** power, coef[:, :, term, 0] ** power)
 
 
 def test_the_data_are_the_models_own():
