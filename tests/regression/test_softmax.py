@@ -114,7 +114,8 @@ def test_separable_constant_and_identical_columns():
     penguins = hb.example("penguins").dropna().assign(constant=1.0, copy=lambda table: table["body_mass_g"])
     model = hb.SoftmaxRegression(random_state=1).fit(penguins[::2], "species")
     assert (
-        np.isfinite(model.summary().drop("constant", level="term")).all(axis=None) and not model.summary()["mean"]["constant"].any()
+        np.isfinite(model.summary().drop("constant", level="term")).all(axis=None)
+        and not model.summary()["mean"]["constant"].any()
     )
     assert log_loss(penguins["species"][1::2], model.predict_proba(penguins[1::2])) < 0.06
     with pytest.warns(hb.ConvergenceWarning, match="too skewed"):

@@ -42,10 +42,10 @@ class Formula:
                 f"The formula must be text of up to {MOST_CHARACTERS:,} characters, such as 'y ~ x + (1 | g)'."
             )
         try:
-            tree = tokens_to_ast(tokenize(text), _Operators())
+            tree: Any = tokens_to_ast(tokenize(text), _Operators())
             if _symbol(tree) != "~":
                 raise OptionError(f"The formula {text!r} needs a response and a ~, as in 'y ~ x + (1 | g)'.")
-            left, right = _arguments(tree)
+            left, right = tree.args
             if _symbol(left) or left.kind == Token.Kind.VALUE:
                 raise OptionError(f"The formula {text!r} must have one column, or a transform of one, before its ~.")
             shared, bars = _side(right)
@@ -89,10 +89,6 @@ def _symbol(node: Any) -> str:
     return node.operator.symbol if hasattr(node, "operator") else ""
 
 
-def _arguments(node: Any) -> list[Any]:
-    return list(node.args)
-
-
 def _expression(token: Token) -> Expression:
     return Expression.of_call(token.token) if token.kind == Token.Kind.PYTHON else Expression.of_column(token.token)
 
@@ -101,7 +97,7 @@ def _summands(node: Any) -> list[tuple[bool, Any]]:
     """Each part of a sum, and whether it is added."""
     parts: list[tuple[bool, Any]] = []
     while _symbol(node) in ("+", "-"):
-        *before, last = _arguments(node)
+        *before, last = node.args
         parts.insert(0, (_symbol(node) == "+", last))
         if not before:
             return parts
@@ -126,7 +122,7 @@ def _side(node: Any, terms: Sequence[Term] = ((),)) -> tuple[list[Term], list[Ba
 
 
 def _bars(node: Any) -> list[Bar]:
-    left, right = _arguments(node)
+    left, right = node.args
     (terms, inner), groups = _side(left), _terms(right)
     if inner or not terms or any(part.tree is not None for group in groups for part in group):
         raise OptionError("A varying term is written (1 + x | g), with only columns after the bar: g, a/b or a:b.")
@@ -144,7 +140,7 @@ def _terms(node: Any) -> list[Term]:
         if not bars:
             return terms
     elif symbol == "^":
-        base, power = _arguments(node)
+        base, power = node.args
         terms = result = _terms(base)
         if len(terms) < 2 or _symbol(power) or power.token not in ("2", "3", "4"):
             raise OptionError("In a formula, (a + b + c)^2 gives interactions. For a power, write I(x^2).")
@@ -152,7 +148,7 @@ def _terms(node: Any) -> list[Term]:
             result = _distinct([*result, *_products(result, terms)])
         return result
     elif symbol in (":", "*", "/"):
-        left, right = map(_terms, _arguments(node))
+        left, right = map(_terms, node.args)
         if symbol == "/":
             return [*left, *_products([tuple(itertools.chain(*left))], right)]
         return _products(left, right) if symbol == ":" else _distinct([*left, *right, *_products(left, right)])
