@@ -272,6 +272,7 @@ def test_student_ignores_a_wild_outlier():
         ("y ~ x + z", "normal", {"z": 3 * DATA["x"] + 1}, {}, "term z is constant, has no rows, or is a combination"),
         ("y ~ x + (1 | row)", "normal", {"row": DATA.index}, {}, "one row for each label"),
         ("yes ~ x + (1 | row)", "binomial", {"row": DATA.index}, {}, "one row for each label"),
+        ("y ~ x + f", "normal", {"f": None}, {}, "'f' has only the value"),
         ("y ~ x", "normal", {"y": 2.0}, {}, "'y' is constant"),
         ("y ~ x", "poisson", {}, {}, "Column 'y', row 0"),
         ("count ~ x", "binomial", {}, {}, "not a yes/no outcome"),

@@ -171,7 +171,7 @@ def _ordered(levels: pd.Index, values: pd.Series, reference: Any) -> pd.Index:
     else:
         levels = levels[labels.level_order(levels)]
     first = 0 if reference is None else labels.position_of(levels, reference, f"level of {values.name!r}:")
-    return levels[[first]].append(levels.delete(first))
+    return levels[np.argsort(np.arange(len(levels)) != first, kind="stable")]
 
 
 def _group_labels(frame: pd.DataFrame, group: tuple[str, ...]) -> pd.Index:
