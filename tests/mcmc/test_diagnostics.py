@@ -3,6 +3,7 @@ import warnings
 import numpy as np
 import pytest
 from fitted import CASES
+from matplotlib import pyplot
 from scipy import signal
 
 import hbstan as hb
@@ -32,6 +33,6 @@ def test_a_failed_fit_warns_once_at_each_place_that_uses_it(tmp_path):
         model = CASES["rates"].fit(random_state=1, n_draws=40)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model.plot("funnel")
+        pyplot.close(model.plot("funnel").figure)
         model.report(tmp_path / "page.html")
     assert [each.filename for each in caught if each.category is hb.ConvergenceWarning] == [__file__] * 2
