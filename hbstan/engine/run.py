@@ -27,6 +27,8 @@ from hbstan.errors import EngineError
 from hbstan.paths import is_out_of_room, no_room
 
 Data = Mapping[str, Any]
+# For a program that is its own sampler.
+GENERATE_ONCE = "method=sample num_warmup=0 num_samples=1 adapt engaged=0 algorithm=fixed_param"
 _LEAST_FREE_BYTES = 2**16
 _LARGE_ARRAY = 500
 

@@ -332,17 +332,14 @@ class MultilevelRegression(Model[MultilevelFit]):
     def _priors(self) -> dict[str, str]:
         return {} if self._fitted is None else self._fit.prior_words
 
-    def _group_names(self) -> list[str]:
-        return list(dict.fromkeys(term.name for term in self._fit.design.varying))
-
     def _findings(self) -> dict[str, pd.DataFrame]:
         population = {"Population": self.population()} if self._fit.population() else {}
-        effects = {f"Effects of {name}": self.effects(name) for name in self._group_names()}
+        effects = {f"Effects of {name}": self.effects(name) for name in self._fit.design.group_names}
         return {"Shared coefficients": self.summary(), **population, **effects}
 
     def _plots(self) -> Plots:
         def effects(ax: Any) -> Any:
-            table = self.effects(self._group_names()[0])
+            table = self.effects(self._fit.design.group_names[0])
             term = table.index[0][-1]
             table = table.xs(term, level=-1)
             shown = table.iloc[evenly(len(table), plots.MOST_POINTS)]
@@ -350,4 +347,4 @@ class MultilevelRegression(Model[MultilevelFit]):
 
         slopes = self.summary().filter(items=self._fit.design.shared.names, axis=0).drop(INTERCEPT, errors="ignore")
         drawn: Plots = {"coefficients": lambda ax: plots.coefficients(slopes if len(slopes) else self.summary(), ax=ax)}
-        return drawn | ({"intervals": effects} if self._group_names() else {})
+        return drawn | ({"intervals": effects} if self._fit.design.group_names else {})

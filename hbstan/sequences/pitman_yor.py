@@ -8,7 +8,7 @@ import numpy as np
 
 from hbstan import budgets
 from hbstan.arrays import Array
-from hbstan.engine.run import run
+from hbstan.engine.run import GENERATE_ONCE, run
 from hbstan.mcmc.diagnostics import FOR_PREDICTIONS, diagnose, jittered
 from hbstan.mcmc.draws import Run
 from hbstan.mcmc.sampling import Output, Settings, first_to_pass
@@ -92,9 +92,12 @@ def fit_restaurants(
 
     def tried(attempt: int, sweeps: int) -> tuple[tuple[Output, dict[str, Array]], Run]:
         seed = int(settings.rng(attempt).integers(2**31))
-        method = "method=sample num_warmup=0 num_samples=1 adapt engaged=0 algorithm=fixed_param"
         output = run(
-            "pitman_yor", method, data | {"warmup": max(50, sweeps // 6), "kept": sweeps}, [{}] * settings.chains, seed
+            "pitman_yor",
+            GENERATE_ONCE,
+            data | {"warmup": max(50, sweeps // 6), "kept": sweeps},
+            [{}] * settings.chains,
+            seed,
         )
         drawn = {
             name: output[name].reshape(settings.chains, orders, sweeps).swapaxes(1, 2)

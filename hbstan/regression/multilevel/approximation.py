@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, cg, splu
+from scipy import linalg
+from scipy.sparse.linalg import LinearOperator, cg
 
 from hbstan import priors
 from hbstan.arrays import Array
 from hbstan.errors import DataError
 from hbstan.regression.conflicts import EXACT_FIT
+from hbstan.regression.factors import factorised
 from hbstan.regression.likelihoods import Gaussian, Likelihood, StudentT
 from hbstan.regression.multilevel.problem import Problem
 
@@ -90,10 +90,6 @@ class Approximation:
         )
 
 
-def factorised(precision: sparse.csc_array) -> Any:
-    return splu(precision, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-
-
 def _solved(
     times: Callable[[Array], Array], roughly: Callable[[Array], Array], values: Array, tolerance: float
 ) -> Array:
@@ -107,12 +103,17 @@ def _solved(
     )
 
 
-def first_guess(problem: Problem, noise: Array) -> tuple[State, Approximation]:
+def first_guess(problem: Problem) -> tuple[State, Approximation]:
     """Penalised quasi-likelihood. It is biased for small groups, which the sampler's warm-up mends."""
     fixed = [
         np.nan if isinstance(block.prior, priors.Prior) else block.prior / problem.unit for block, _ in problem.columns
     ]
-    state = State(problem.first_coef, np.zeros(problem.starts[-1]), np.diag(np.nan_to_num(fixed, nan=0.7)), noise)
+    state = State(
+        problem.first_coef,
+        np.zeros(problem.starts[-1]),
+        np.diag(np.nan_to_num(fixed, nan=0.7)),
+        problem.likelihood.noise,
+    )
     for _ in range(_MOST_STEPS):
         likelihood = replace(problem.likelihood, noise=state.noise)
         weights = likelihood.weights(problem.predictor(state.coef, state.effects))

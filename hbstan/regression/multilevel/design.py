@@ -116,6 +116,10 @@ class FormulaDesign:
         bars = zip(self.formula.bars, self.groups)
         return [Grouping(bar.group, Columns(bar.terms, self.features), bar.correlated, known) for bar, known in bars]
 
+    @property
+    def group_names(self) -> list[str]:
+        return list(dict.fromkeys(term.name for term in self.varying))
+
     def encoded(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Each variable as numbers, or as its levels' positions."""
         table = _variables(self.formula, frame, self.constants)

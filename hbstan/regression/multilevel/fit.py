@@ -80,7 +80,7 @@ class MultilevelFit(Fit):
         return table
 
     def effects(self, group: Any, interval: float) -> pd.DataFrame:
-        known = list(dict.fromkeys(term.name for term in self.design.varying))
+        known = self.design.group_names
         if group is None and len(known) != 1:
             raise OptionError(f"Name the group: one of {known}." if known else "The formula has no varying terms.")
         name = known[0 if group is None else labels.position_of(known, group, "group")]

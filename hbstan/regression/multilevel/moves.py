@@ -6,8 +6,9 @@ import numpy as np
 
 from hbstan import priors
 from hbstan.arrays import Array, triangular_factor
+from hbstan.regression.factors import factorised
 from hbstan.regression.likelihoods import Gaussian, NegativeBinomial, StudentT
-from hbstan.regression.multilevel.approximation import Approximation, State, factorised
+from hbstan.regression.multilevel.approximation import Approximation, State
 from hbstan.regression.multilevel.problem import Block, Problem, parents
 
 LKJ = 1.0

@@ -7,14 +7,13 @@ import numpy as np
 
 from hbstan import budgets, priors
 from hbstan.arrays import Array, evenly
-from hbstan.engine.run import run
+from hbstan.engine.run import GENERATE_ONCE, run
 from hbstan.mcmc.sampling import Settings
 from hbstan.regression.multilevel.approximation import Approximation, State, first_guess
 from hbstan.regression.multilevel.moves import model_data, move_data
 from hbstan.regression.multilevel.problem import Problem
 from hbstan.saving.codec import record_of
 
-_ONCE = "method=sample num_warmup=0 num_samples=1 adapt engaged=0 algorithm=fixed_param"
 _PILOT_WARMUP, _PILOT_DRAWS, _WARMUP = 60, 60, 40
 
 
@@ -47,9 +46,9 @@ class Linearised:
 class Sampler:
     """Making one runs a short pilot."""
 
-    def __init__(self, problem: Problem, first_noise: Array, settings: Settings) -> None:
+    def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.settings, self.rng, self.data = problem, settings, settings.rng(), model_data(problem)
-        guess, approximation = first_guess(problem, first_noise)
+        guess, approximation = first_guess(problem)
         starts = [_dispersed(problem, guess, approximation, self.rng) for _ in range(settings.chains)]
         self._advance(move_data(approximation, guess), starts, _PILOT_WARMUP, _PILOT_DRAWS, 1, _PILOT_DRAWS // 10)
 
@@ -67,7 +66,7 @@ class Sampler:
     ) -> None:
         inits = [{f"first_{name}": value.ravel() for name, value in record_of(start).items()} for start in starts]
         data = self.data | moves | {"warmup": warmup, "kept": kept, "thin": thin, "effects_every": every}
-        output = run("multilevel", _ONCE, data, inits, int(self.rng.integers(2**31)))
+        output = run("multilevel", GENERATE_ONCE, data, inits, int(self.rng.integers(2**31)))
 
         def drawn(name: str, count: int = kept) -> Array:
             return output[name].reshape(len(starts), count, -1) if name in output else np.zeros((len(starts), count, 0))

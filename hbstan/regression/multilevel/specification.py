@@ -102,7 +102,7 @@ class Specification:
     def scale_priors(self) -> list[Any]:
         given, groups = self.options.scale, [term.name for term in self.design.varying]
         for name in given if isinstance(given, dict) else ():
-            labels.position_of(list(dict.fromkeys(groups)), name, "group in scale=")
+            labels.position_of(self.design.group_names, name, "group in scale=")
         return [self._positive("scale", given.get(name) if isinstance(given, dict) else given) for name in groups]
 
     @cached_property

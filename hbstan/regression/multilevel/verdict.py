@@ -10,7 +10,7 @@ import numpy as np
 
 from hbstan import budgets, priors
 from hbstan.arrays import Array, evenly
-from hbstan.mcmc.diagnostics import Diagnostics, Limits, diagnose
+from hbstan.mcmc.diagnostics import FOR_PREDICTIONS, Diagnostics, diagnose
 from hbstan.mcmc.draws import Run, Variable
 from hbstan.mcmc.sampling import Settings, first_to_pass
 from hbstan.regression import conflicts
@@ -20,11 +20,10 @@ from hbstan.regression.multilevel.specification import MultilevelDraws, Specific
 from hbstan.tables.labels import label_texts
 
 _AIMED_ESS = 1000
-_EFFECT_LIMITS = Limits(r_hat=1.05, ess=100)
 
 
 def sample_posterior(specification: Specification, settings: Settings) -> tuple[MultilevelDraws, Run]:
-    sampler = Sampler(specification.problem, specification.first_noise, settings)
+    sampler = Sampler(specification.problem, settings)
     most_thinning = budgets.MULTILEVEL_THINNING.count_for(len(specification.problem.x) * settings.total)
 
     def attempts() -> Iterator[tuple[MultilevelDraws, Run]]:
@@ -93,7 +92,7 @@ def _diagnosed(specification: Specification, draws: MultilevelDraws, chains: int
             for name in term.columns.names
         ]
         by_chain = effects[chosen].reshape(len(cells), chains, -1).transpose(1, 2, 0)
-        problems += diagnose("gibbs", cells, by_chain, limits=_EFFECT_LIMITS).problems * (not problems)
+        problems += diagnose("gibbs", cells, by_chain, limits=FOR_PREDICTIONS).problems * (not problems)
     return replace(diagnostics, problems=problems)
 
 

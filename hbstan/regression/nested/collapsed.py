@@ -30,7 +30,7 @@ class Hierarchy:
 @dataclass(frozen=True)
 class NestedDraws:
     sigma: Array
-    root: Array  # (draws, tiers, varying, varying): Cholesky factors of the effects' covariances
+    root: Array  # (draws, tiers, varying, varying): square roots of the effects' covariances
     coef: Array
 
     def taken(self, draws: Any) -> "NestedDraws":
@@ -84,10 +84,10 @@ def fit_nested(
     output, run = sampling.sample("nested_regression", data, start, monitor, settings, attempts)
     root = output["root"].reshape(-1, size, size, tiers).transpose(0, 3, 2, 1)[:, ::-1]
     draws = NestedDraws(np.exp(output["log_sigma"]), root.copy(), output["log_sigma"])
-    return replace(draws, coef=_overall(*overall_moments(hierarchy, draws), limit, settings.rng(9))), run
+    return replace(draws, coef=_overall(*_overall_moments(hierarchy, draws), limit, settings.rng(9))), run
 
 
-def overall_moments(hierarchy: Hierarchy, draws: NestedDraws) -> tuple[Array, Array]:
+def _overall_moments(hierarchy: Hierarchy, draws: NestedDraws) -> tuple[Array, Array]:
     """The mean and covariance of the overall coefficients at each draw of the scales, whatever their signs."""
     tops = [
         _upward(hierarchy, draws.taken(block))[0][..., 0, :]

@@ -2,10 +2,10 @@
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
 from scipy.special import softmax
 
 from hbstan.arrays import Array
+from hbstan.regression.factors import factorised
 from hbstan.regression.softmax.problem import Problem
 
 
@@ -32,7 +32,7 @@ class Curvature:
         parts = [[each @ indexed for each in row] for row in weighted]
         self.level_blocks = np.array([[part.diagonal() for part in row] for row in parts]).transpose(2, 0, 1)
         conditional = sparse.block_array(parts) + sparse.diags_array(np.tile(precision, self.contrasts))
-        self.factors = splu(conditional.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        self.factors = factorised(conditional.tocsc())
         cross = np.block([[each @ problem.x for each in row] for row in weighted])
         self.slope = -self.factors.solve(cross)
         self.marginal += cross.T @ self.slope
