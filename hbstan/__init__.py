@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from hbstan.loading import load as load
     from hbstan.models.dirichlet_multinomial import DirichletMultinomial as DirichletMultinomial
     from hbstan.models.hierarchical_beta import HierarchicalBeta as HierarchicalBeta
+    from hbstan.models.hierarchical_normal import HierarchicalNormal as HierarchicalNormal
+    from hbstan.models.hierarchical_poisson import HierarchicalPoisson as HierarchicalPoisson
     from hbstan.models.multilevel_regression import MultilevelRegression as MultilevelRegression
     from hbstan.models.naive_bayes import NaiveBayes as NaiveBayes
     from hbstan.models.nested_regression import NestedRegression as NestedRegression
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from hbstan.models.tabular_classifier import TabularClassifier as TabularClassifier
     from hbstan.reports import plots as plots
     from hbstan.tables.examples import example as example
+    from hbstan.tables.lifts import log_lifts as log_lifts
 
 # Imported on first use: scikit-learn and matplotlib each take longer to load than a small fit takes to run.
 _HOMES = {
@@ -40,6 +43,7 @@ _HOMES = {
     "load": "loading",
     "decide": "classification.decisions",
     "example": "tables.examples",
+    "log_lifts": "tables.lifts",
 }
 _MODULES = {"priors": "priors", "plots": "reports.plots"}
 

@@ -21,13 +21,16 @@ class Budget:
 
 
 # Draws of the hyperparameters, for so many groups. Many groups need few draws, as they pin the hyperparameters down.
-RATE_SUMMARIES = Budget(3e7, 32)
+GROUP_SUMMARIES = Budget(3e7, 32)
 EXCEEDANCE = Budget(4e6, 32)
 LEAVE_ONE_OUT = Budget(2e7, 32)
 SHARE_MEANS = Budget(1e7, 50)
 SHARE_INTERVALS = Budget(3e7, 50)
 NEW_BAGS = Budget(1e8, 50)  # for so many bags and non-zero counts
 GROUP_LINES = Budget(2e7, 200)  # for so many cross-products
+SCREENING_DRAWS = 32  # to find the groups that are worth a closer look
+CONFLICT_DRAWS = 100
+FUNNEL_DRAWS = Budget(4e6, 100)
 
 # Draws of the groups' own parameters, for so many groups or table cells.
 CONTRASTS = Budget(2e6, 2000, 200_000)
@@ -36,9 +39,11 @@ BEST = Budget(2e6, 0, 400_000)  # and never fewer than for ranks
 FUTURE_COUNTS = Budget(2e7, 500, 20_000)
 NAIVE_BAYES_INTERVALS = Budget(3e7, 100, 1000)
 
-# Betas that stand for a group's mixture over the draws, for so many groups.
+# Members of a family that stand for a group's mixture over the draws, for so many groups.
 MIXTURE_CELLS = Budget(500_000, 4, 144)
 PRIOR_BANDS = Budget(30_000, 1, 200)
+FUNNEL_BANDS = Budget(1600, 1, 16)
+FUNNEL_SIZES = 80  # between which limits are interpolated
 
 # Predictive checks and held-out scores.
 REPLICATES = 400
@@ -79,10 +84,15 @@ DIRICHLET_NUTS_TERMS = 12_000
 # Other samplers, and their starting points and summaries.
 PITMAN_YOR_SWEEPS = Budget(1e8, 2400)  # of so many tokens
 GROUPS_FOR_A_START = 4000
+GROUPS_TO_FIND_THE_SPREAD = 1000
+DIRECT_COEFFICIENTS = 30  # beyond which independent proposals are seldom accepted
+ALWAYS_METROPOLIS_GROUPS = 100  # so few that checking a short cut would save nothing
+SHORT_CUT_CHECKS = 32  # draws
 CANDIDATE_PARTITIONS = 400
 ITEMS_TO_JUDGE_PARTITIONS = 1000
 PLOTTED_PAIRS = 400  # the side of a plot of which groups go together
 PLOTTED_RANKS = 1000
+FUNNEL_POINTS = 2000  # that each have limits of their own
 
 # The numbers in one working array.
 CACHE_CELLS = 2**17  # these stay in the processor's cache

@@ -56,7 +56,7 @@ class PositivePrior(Prior):
         """The normalised log density of `log(x)`."""
         raise NotImplementedError
 
-    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Draws of `log(x)`."""
         raise NotImplementedError
 
@@ -74,7 +74,7 @@ class Gamma(PositivePrior):
     def log_density(self, log_x: Array) -> Array:
         return self.shape * (log_x + math.log(self.rate)) - self.rate * np.exp(log_x) - math.lgamma(self.shape)
 
-    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         return log_gamma_draws(np.full(size, float(self.shape)), rng) - math.log(self.rate)
 
 
@@ -90,8 +90,8 @@ class Exponential(PositivePrior):
     def log_density(self, log_x: Array) -> Array:
         return Gamma(1, self.rate).log_density(log_x)
 
-    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
-        return Gamma(1, self.rate).log_draws(size, rng)
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return Gamma(1, self.rate).linked_draws(size, rng)
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,7 +108,7 @@ class LogNormal(PositivePrior):
     def log_density(self, log_x: Array) -> Array:
         return -0.5 * ((log_x - self.mu) / self.sigma) ** 2 - math.log(self.sigma * math.sqrt(2 * math.pi))
 
-    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         return rng.normal(self.mu, self.sigma, size)
 
 
@@ -126,7 +126,7 @@ class Pareto(PositivePrior):
         excess = log_x - math.log(self.minimum)
         return np.where(excess >= -1e-12, math.log(self.shape) - self.shape * excess, -np.inf)
 
-    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         return math.log(self.minimum) + rng.standard_exponential(size) / self.shape
 
 
@@ -143,7 +143,7 @@ class HalfNormal(PositivePrior):
         relative = log_x - math.log(self.scale)
         return relative - 0.5 * np.exp(2 * relative) + 0.5 * math.log(2 / math.pi)
 
-    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         return np.log(np.abs(rng.normal(0, self.scale, size)))
 
 
@@ -166,7 +166,7 @@ class HalfStudentT(PositivePrior):
         relative = log_x - math.log(self.scale)
         return relative + _student_t(np.exp(relative), self.df) + math.log(2)
 
-    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         return np.log(np.abs(rng.standard_t(self.df, size)) * self.scale)
 
 
@@ -184,12 +184,14 @@ class LogLogistic(PositivePrior):
         standard = self.shape * (log_x - math.log(self.scale))
         return math.log(self.shape) + standard - 2 * np.logaddexp(0, standard)
 
-    def log_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         return rng.logistic(math.log(self.scale), 1 / self.shape, size)
 
 
 def described(value: Any) -> str:
     """A prior or a fixed value, in a few words."""
+    if value is None:
+        return "weak, and set from the data"
     return repr(value) if isinstance(value, Prior) else f"fixed at {shortened(value)}"
 
 
@@ -201,10 +203,10 @@ def check_scale_prior(name: str, prior: Any) -> PositivePrior:
 
 @dataclass(frozen=True, repr=False)
 class Spread(Prior):
-    """A prior for a concentration, stated on how much groups differ on the logit scale.
+    """A prior for a concentration, stated on how much groups differ on the logit or log scale.
 
     The spread is `(concentration * mean(base * (1 - base))) ** -0.5`, so the same prior suits common and rare
-    events.
+    events. For events over an exposure it is `(concentration * base) ** -0.5`, the rates' sd over their mean.
     """
 
     prior: PositivePrior
@@ -215,11 +217,17 @@ class Spread(Prior):
 
 @dataclass(frozen=True, repr=False)
 class Normal(Prior):
-    """A prior for a regression coefficient, in its own units."""
+    """A prior for a regression coefficient or for the base of means, in its own units."""
 
     mean: float
     sd: float
     _unrestricted = ("mean",)
+
+    def log_density(self, x: Array) -> Array:
+        return LogNormal(self.mean, self.sd).log_density(x)
+
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return rng.normal(self.mean, self.sd, size)
 
 
 @dataclass(frozen=True, repr=False)
@@ -228,6 +236,13 @@ class Beta(Prior):
 
     a: float
     b: float
+
+    def log_density(self, logit: Array) -> Array:
+        constant = math.lgamma(self.a + self.b) - math.lgamma(self.a) - math.lgamma(self.b)
+        return constant - self.a * np.logaddexp(0, -logit) - self.b * np.logaddexp(0, logit)
+
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return log_gamma_draws(np.full(size, float(self.a)), rng) - log_gamma_draws(np.full(size, float(self.b)), rng)
 
 
 @dataclass(frozen=True, repr=False)
@@ -244,16 +259,24 @@ class Dirichlet(Prior):
 
 
 @dataclass(frozen=True, repr=False)
-class LogitStudentT(Prior):
-    """A prior for a base rate: its logit is Student-t."""
+class StudentT(Prior):
+    """A prior for the base of means, in their own units."""
 
     df: float
     location: float
     scale: float
     _unrestricted = ("location",)
 
-    def log_density(self, logit: Array) -> Array:
-        return _student_t((logit - self.location) / self.scale, self.df) - math.log(self.scale)
+    def log_density(self, linked: Array) -> Array:
+        return _student_t((linked - self.location) / self.scale, self.df) - math.log(self.scale)
+
+    def linked_draws(self, size: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return self.location + self.scale * rng.standard_t(self.df, size)
+
+
+@dataclass(frozen=True, repr=False)
+class LogitStudentT(StudentT):
+    """A prior for a base rate: its logit is Student-t."""
 
 
 @dataclass(frozen=True, repr=False)

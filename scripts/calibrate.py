@@ -76,7 +76,8 @@ def structured(rng: Generator) -> Replication:
     x = _standardised(rng.normal(size=60))
     trials = rng.integers(5, 200, 60)
     state_rate = _beta(rng, base, concentration[0], 10)
-    rate = _beta(rng, expit(logit(state_rate[state]) + coef * x), concentration[1])
+    mean = expit(logit(state_rate[state]) + coef * x)
+    rate = _beta(rng, mean, concentration[1] * base * (1 - base) / (mean * (1 - mean)))
     data = pd.DataFrame({"state": state, "county": np.arange(60), "x": x, "y": rng.binomial(trials, rate), "n": trials})
     return (
         lambda **options: hb.HierarchicalBeta(**options).fit(
@@ -91,6 +92,52 @@ def structured(rng: Generator) -> Replication:
             "rate": (rate[0], model.draws([(0, 0)])),
         },
     )
+
+
+def _one_value_per_group(kind: str, nested: bool, rng: Generator) -> Replication:
+    """Without tiers, the numbers of groups reach the direct sampler's short cut."""
+    groups = 48 if nested else int(3 * 150 ** rng.random())
+    state, x, size = np.arange(groups) % 8, _standardised(rng.normal(size=groups)), rng.lognormal(3, 1, groups)
+    base, coef, spread = rng.normal(), rng.normal(0, 0.5), np.abs(rng.normal(0, 0.5, 2))
+
+    def about(linked: Any, sd: float) -> np.ndarray:
+        return (
+            rng.normal(linked, sd)
+            if kind == "means"
+            else linked + np.log(rng.gamma(sd**-2, sd**2, len(linked)) + 1e-300)
+        )
+
+    parent = about(np.full(8, base), spread[0])[state] if nested else base
+    linked = about(parent + coef * x, spread[1])
+    data = pd.DataFrame({"state": state, "g": np.arange(groups), "x": x, "size": size, "se": size**-0.5})
+    columns: dict[str, Any] = {"group": ["state", "g"] if nested else "g", "covariates": "x"}
+    if kind == "means":
+        data["y"], model_type, scale = rng.normal(linked, data["se"]), hb.HierarchicalNormal, np.asarray
+        columns |= {"estimate": "y", "se": "se"}
+        unit = np.sqrt(data["y"].var(ddof=0) + np.median(1 / size))
+        matching = {"base": priors.Normal(0, 1), "scale": priors.HalfNormal(0.5), "coef_scale": 0.5 / unit}
+    else:
+        data["y"], model_type, scale = rng.poisson(size * np.exp(linked)), hb.HierarchicalPoisson, np.exp
+        columns |= {"events": "y", "exposure": "size"}
+        matching = {
+            "base": priors.LogNormal(0, 1),
+            "concentration": priors.Spread(priors.HalfNormal(0.5)),
+            "scale": 0.5,
+        }
+
+    def quantities(model: Any) -> dict[str, tuple[float, Any]]:
+        drawn = _draws(model, "base")
+        spreads = np.atleast_3d(_draws(model, "scale" if kind == "means" else "concentration"))
+        spreads = spreads if kind == "means" else (spreads * drawn[..., None]) ** -0.5
+        return {
+            "base": (scale(base), drawn),
+            "coef": (coef, _draws(model, "coef", 0)),
+            "spread": (spread[1], spreads[..., -1]),
+            **({"outer spread": (spread[0], spreads[..., 0])} if nested else {}),
+            "value": (scale(linked[0]), model.draws(data[:1])),
+        }
+
+    return lambda **options: model_type(**options).fit(data, **columns), matching, quantities
 
 
 def softmax_regression(rng: Generator) -> Replication:
@@ -250,6 +297,11 @@ def _multilevel(family: str, rng: Generator) -> Replication:
 
 JOBS: dict[str, Callable[[Generator], Replication]] = {
     job.__name__: job for job in (rates, counts, structured, softmax_regression, neural, ngram, nested_regression)
+}
+JOBS |= {
+    "nested_" * nested + kind: functools.partial(_one_value_per_group, kind, nested)
+    for kind in ("events", "means")
+    for nested in (False, True)
 }
 JOBS |= {f"multilevel_{family}": functools.partial(_multilevel, family) for family in FAMILIES}
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, logit
 
 
 def rates(groups: int, seed: int, most_trials: int = 200) -> pd.DataFrame:
@@ -22,6 +22,43 @@ def nested_rates(states: int, counties: int, seed: int, slope: float = 0.0) -> p
     rate, trials = rng.beta(30 * mean, 30 * (1 - mean)), rng.integers(5, 200, len(state))
     columns = {"state": state, "county": np.arange(len(state)), "x": x, "successes": rng.binomial(trials, rate)}
     return pd.DataFrame(columns | {"trials": trials, "rate": rate, "state_rate": state_rate})
+
+
+def hospitals(groups: int, seed: int, risks: tuple[float, ...], spread: float) -> pd.DataFrame:
+    """At each risk in turn, with log odds ratios whose sd is `spread` whatever the risk."""
+    rng = np.random.default_rng(seed)
+    risk, cases, odds_ratio = (
+        np.resize(risks, groups),
+        rng.integers(200, 1000, groups),
+        rng.lognormal(0, spread, groups),
+    )
+    rate = expit(logit(risk) + np.log(odds_ratio))
+    columns = {"hospital": np.arange(groups), "deaths": rng.binomial(cases, rate), "cases": cases}
+    return pd.DataFrame(columns | {"expected": risk * cases, "risk": risk, "odds_ratio": odds_ratio, "rate": rate})
+
+
+def events(groups: int, seed: int) -> pd.DataFrame:
+    """Every exposure is distinct."""
+    rng = np.random.default_rng(seed)
+    exposure, rate = rng.lognormal(5, 1, groups), rng.gamma(5, 0.01, groups)
+    columns = {"group": np.arange(groups), "events": rng.poisson(exposure * rate), "exposure": exposure}
+    return pd.DataFrame(columns | {"rate": rate})
+
+
+def estimates(groups: int, seed: int) -> pd.DataFrame:
+    """Every standard error is distinct."""
+    rng = np.random.default_rng(seed)
+    se, value = rng.lognormal(-1, 0.6, groups), rng.normal(2, 0.5, groups)
+    return pd.DataFrame({"group": np.arange(groups), "estimate": rng.normal(value, se), "se": se, "value": value})
+
+
+def experiments(tests: int, seed: int) -> pd.DataFrame:
+    """Two arms each, with varied baselines, and lifts whose mean and sd are both 3%."""
+    rng = np.random.default_rng(seed)
+    log_lift = np.column_stack([np.zeros(tests), rng.normal(0.03, 0.03, tests)])
+    rate, views = rng.uniform(0.01, 0.1, (tests, 1)) * np.exp(log_lift), rng.integers(4000, 60_000, tests).repeat(2)
+    columns = {"test": np.arange(tests).repeat(2), "arm": ["control", "variant"] * tests, "views": views}
+    return pd.DataFrame(columns | {"clicks": rng.binomial(views, rate.ravel()), "true_log_lift": log_lift.ravel()})
 
 
 def bags(groups: int, levels: int, seed: int, kinds: int = 1, size: int = 100) -> tuple[np.ndarray, np.ndarray]:

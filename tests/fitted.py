@@ -51,6 +51,24 @@ CASES = {
         lambda m: m.predict(REGIONS),
         SURGICAL | {"group": ["region", "hospital"], "covariates": ["teaching"], "expected": "expected"},
     ),
+    "events": Case(
+        "HierarchicalPoisson",
+        (hb.example("pumps"),),
+        lambda m: m.predict(["A", "?"], allow_new=True),
+        {"group": "pump", "events": "failures", "exposure": "thousand_hours"},
+    ),
+    "means": Case(
+        "HierarchicalNormal",
+        (hb.example("schools"),),
+        lambda m: m.predict(["A", "?"], allow_new=True),
+        {"group": "school", "estimate": "effect", "se": "se"},
+    ),
+    "rows": Case(
+        "HierarchicalNormal",
+        (PENGUINS,),
+        lambda m: m.predict(PENGUINS[::9]),
+        {"group": ["species", "island"], "value": "body_mass_g"},
+    ),
     "counts": Case(
         "DirichletMultinomial",
         (hb.example("alligators"),),

@@ -73,10 +73,10 @@ def test_the_reader_of_format_1_imports_no_live_class():
     assert used == {"hbstan.saving.codec"}
 
 
-def test_models_holds_the_public_classes_and_two_bases():
+def test_models_holds_the_public_classes_and_their_bases():
     trees = [ast.parse(path.read_text(encoding="utf-8")) for path in (ROOT / "models").glob("*.py")]
     classes = {node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)}
-    assert classes == {*hbstan.models.MODULES, "Model", "Classifier"}
+    assert classes == {*hbstan.models.MODULES, "Model", "Classifier", "GroupModel"}
 
 
 def test_the_command_line_asks_models_only_what_is_public():

@@ -1,44 +1,13 @@
-"""The commands that fit a model of groups or sequences."""
+"""The commands that fit a model of bags, objects or sequences."""
 
 import re
-from typing import Any
 
 import numpy as np
 
 import hbstan as hb
 from hbstan.cli.files.sheet import gathered
-from hbstan.cli.roles import chosen_features, feature_roles, pairs, rate_roles, roles_of
+from hbstan.cli.roles import chosen_features, pairs, roles_of
 from hbstan.cli.session import Session, note
-from hbstan.errors import OptionError
-
-
-def _prior_options(session: Session) -> dict[str, Any]:
-    args = session.args
-    pseudocounts = args.pseudocounts and (args.pseudocounts if len(args.pseudocounts) > 1 else args.pseudocounts[0])
-    options = {
-        "method": args.method.replace("-", "_"),
-        "concentration": args.concentration,
-        "pseudocounts": pseudocounts,
-    }
-    if "kinds" in args:
-        options["kinds"] = int(args.kinds) if args.kinds.isdigit() else args.kinds
-    return options | session.sampler_options()
-
-
-def rates(session: Session) -> int:
-    args = session.args
-    roles, covariates = rate_roles(args.group, args.successes, args.trials, args.expected), args.covariates or []
-    reader = session.reader([*roles, *covariates])
-    model = hb.HierarchicalBeta(**_prior_options(session))
-    names = ("group", "successes", "trials", "success_value", "covariates", "expected")
-    chunks = reader.chunks(feature_roles(session, reader, covariates) | roles)
-    model.fit(chunks, **{name: getattr(args, name) for name in names})
-    table = model.summary(by=args.by, interval=args.interval)
-    if args.outliers is not None:
-        if args.by not in (None, args.group[-1]):
-            raise OptionError("--outliers applies to the innermost groups, so it cannot go with --by.")
-        table = table.join(model.outliers(args.outliers)[["p_value", "q_value", "outlier", "direction", "reliable"]])
-    return session.deliver(model, [table])
 
 
 def counts(session: Session) -> int:
@@ -47,7 +16,7 @@ def counts(session: Session) -> int:
     reader = session.reader(list(roles))
     levels = [] if args.level else chosen_features(session, reader, list(roles))
     chunks = reader.chunks(roles | roles_of(count=levels), levels=levels)
-    model = hb.DirichletMultinomial(**_prior_options(session))
+    model = hb.DirichletMultinomial(**session.model_options())
     model.fit(chunks, group=args.group, level=args.level, count=args.count, kind=args.kind)
     table = model.predict_proba() if args.means else model.summary(interval=args.interval)
     if model.kinds != 1:
@@ -65,7 +34,7 @@ def objects(session: Session) -> int:
         by_position.get(reader.position(name), name): _levels(text) for name, text in pairs("--levels", args.levels)
     }
     chunks = reader.chunks(roles_of(label=[args.group, args.kind], category=features))
-    model = hb.Overhypothesis(levels=levels, **_prior_options(session))
+    model = hb.Overhypothesis(levels=levels, **session.model_options())
     model.fit(chunks if args.group else gathered(chunks), group=args.group, features=features, kind=args.kind)
     if not args.partition:
         return session.deliver(model, [model.summary(interval=args.interval)])

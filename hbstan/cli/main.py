@@ -12,7 +12,13 @@ from hbstan.cli.parser import build_parser
 from hbstan.engine.signals import cleaning_up_first
 from hbstan.errors import ConvergenceWarning, DataWarning, HbstanError, MissingValueError, advice, worded_for_command
 
-_MODULES = {"classify": "classify", "regress": "regress", "predict": "saved", "update": "saved", "report": "saved"}
+_MODULES = {
+    **dict.fromkeys(("rates", "events", "means", "lifts"), "groups"),
+    **dict.fromkeys(("counts", "objects", "ngram"), "fit"),
+    **dict.fromkeys(("predict", "update", "report"), "saved"),
+    "classify": "classify",
+    "regress": "regress",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -54,7 +60,7 @@ def _run(args: argparse.Namespace, cleanup: ExitStack) -> int:
 
     if args.command == "report":
         args.output = args.output or f"{args.saved_model}.html"
-    module = importlib.import_module(f"hbstan.cli.{_MODULES.get(args.command, 'fit')}")
+    module = importlib.import_module(f"hbstan.cli.{_MODULES[args.command]}")
     return getattr(module, args.command)(Session(args, cleanup))
 
 

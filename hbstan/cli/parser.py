@@ -22,7 +22,21 @@ def build_parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"hbstan {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_rates, _counts, _objects, _classify, _regress, _ngram, _predict, _update, _report, _setup):
+    for add in (
+        _rates,
+        _events,
+        _means,
+        _lifts,
+        _counts,
+        _objects,
+        _classify,
+        _regress,
+        _ngram,
+        _predict,
+        _update,
+        _report,
+        _setup,
+    ):
         add(commands)
     for command in commands.choices.values():
         command.set_defaults(own_options=frozenset(command._option_string_actions))
@@ -41,12 +55,17 @@ def _command(commands: Any, name: str, purpose: str, example: str) -> Any:
     )
 
 
-def _results(parser: Any, intervals: bool = True, fits: bool = True) -> None:
+def _output(parser: Any) -> Any:
     group = parser.add_argument_group("results")
     group.add_argument("--output", "-o", metavar="PATH", help="write .csv, .tsv or .json; - is CSV on standard output")
     group.add_argument(
         "--format", choices=["table", "csv", "tsv", "json"], help="by default a table, or the output's extension"
     )
+    return group
+
+
+def _results(parser: Any, intervals: bool = True, fits: bool = True) -> None:
+    group = _output(parser)
     group.add_argument("--force", action="store_true", help="write results even if the fit failed its checks")
     if intervals:
         group.add_argument("--interval", type=float, default=0.95, metavar="P", help="each one's probability (0.95)")
@@ -95,33 +114,94 @@ def _file(parser: Any, table: bool = True) -> None:
     group.add_argument("--totals", choices=["check", "drop", "keep"], default="check", help="what may be totals")
 
 
+def _method(parser: Any, *others: str) -> None:
+    parser.add_argument("--method", choices=[*others, "nuts", "empirical-bayes"], default=[*others, "nuts"][0])
+
+
 def _priors(parser: Any, kinds: bool) -> None:
-    parser.add_argument("--method", choices=["nuts", "empirical-bayes"], default="nuts")
     parser.add_argument("--concentration", type=float, metavar="C", help="fix it; inf is complete pooling")
     parser.add_argument("--pseudocounts", type=float, nargs="+", metavar="N", help="a fixed prior, with no pooling")
     if kinds:
+        _method(parser)
         parser.add_argument("--kind", **_COLUMN, help="each group's known kind")
         parser.add_argument("--kinds", default="1", metavar="N", help="the most kinds to find, or learn")
         parser.add_argument("--ignore", **_COLUMNS, default=[], help="columns to leave out")
 
 
-def _rates(commands: Any) -> None:
-    parser = _command(commands, "rates", "Rates per group, with small groups borrowing strength.", _RATES_EXAMPLE)
+def _comparisons(parser: Any) -> None:
+    group = parser.add_argument_group("comparing groups")
+    group.add_argument("--by", **_COLUMN, help="list this outer tier")
+    group.add_argument("--best", choices=["high", "low"], help="add the chance of being best, where this is good")
+    group.add_argument("--ranks", choices=["high", "low"], help="add ranks, where 1 is best and this is good")
+    against = group.add_mutually_exclusive_group()
+    against.add_argument("--lift", nargs="+", metavar="BASELINE", help="add lifts over this group, named tier by tier")
+    against.add_argument("--difference", nargs="+", metavar="BASELINE", help="add differences from this group")
+    group.add_argument(
+        "--outliers", type=float, nargs="?", const=0.05, metavar="FDR", help="flag unusual groups (0.05)"
+    )
+    group.add_argument("--population", action="store_true", help="list the population in place of the groups")
+
+
+def _groups(parser: Any) -> None:
+    """What rates, events and means share."""
     parser.add_argument("--group", **_COLUMNS, required=True, help="labels; several columns nest, outermost first")
+    parser.add_argument("--covariates", **_COLUMNS, help="attributes of whole groups")
+    parser.add_argument("--categorical", **_COLUMNS, default=[], help="covariates whose numbers are labels")
+    parser.add_argument("--prior", metavar="MODEL", help="a saved model of past groups")
+    _method(parser, "auto")
+    _comparisons(parser)
+    _results(parser)
+    _file(parser)
+
+
+def _successes(parser: Any) -> None:
     parser.add_argument(
         "--successes", **_COLUMN, required=True, help="counts or, without --trials, each trial's outcome"
     )
     parser.add_argument("--trials", **_COLUMN, help="the denominators")
     parser.add_argument("--success-value", metavar="VALUE", help="the outcome that counts, unless it is yes, true or 1")
-    parser.add_argument("--covariates", **_COLUMNS, help="attributes of whole groups")
-    parser.add_argument("--categorical", **_COLUMNS, default=[], help="covariates whose numbers are labels")
+
+
+def _rates(commands: Any) -> None:
+    parser = _command(commands, "rates", "Rates per group, with small groups borrowing strength.", _RATES_EXAMPLE)
+    _successes(parser)
     parser.add_argument("--expected", **_COLUMN, help="counts of events that a risk model expects")
-    parser.add_argument("--by", **_COLUMN, help="list this outer tier")
-    parser.add_argument(
-        "--outliers", type=float, nargs="?", const=0.05, metavar="FDR", help="flag unusual groups (0.05)"
-    )
     _priors(parser, kinds=False)
-    _results(parser)
+    _groups(parser)
+
+
+def _events(commands: Any) -> None:
+    example = "hbstan events example:pumps --group pump --events failures --exposure thousand_hours"
+    parser = _command(commands, "events", "Rates of events over an exposure, or standardised ratios.", example)
+    parser.add_argument("--events", **_COLUMN, required=True, help="counts")
+    parser.add_argument("--exposure", **_COLUMN, help="such as person-years; by default, each row is 1")
+    parser.add_argument("--expected", **_COLUMN, help="events that a risk model expects; alone, for ratios")
+    _priors(parser, kinds=False)
+    _groups(parser)
+
+
+def _means(commands: Any) -> None:
+    example = "hbstan means example:schools --group school --estimate effect --se se"
+    parser = _command(commands, "means", "Means per group, from estimates or from rows.", example)
+    parser.add_argument("--estimate", **_COLUMN, help="one or more for each group")
+    parser.add_argument("--se", **_COLUMN, help="their standard errors")
+    parser.add_argument("--value", **_COLUMN, help="instead, single observations")
+    parser.add_argument("--scale", type=float, metavar="SD", help="fix the sd of the groups; 0 is complete pooling")
+    _groups(parser)
+
+
+def _lifts(commands: Any) -> None:
+    example = (
+        "hbstan lifts example:experiments_simulated --experiment test --arm arm --baseline control "
+        "--successes clicks --trials views"
+    )
+    parser = _command(commands, "lifts", "Each arm's log lift and its standard error, for `means`.", example)
+    parser.add_argument("--arm", **_COLUMN, required=True)
+    parser.add_argument("--baseline", metavar="ARM", required=True, help="the arm that the others are compared with")
+    _successes(parser)
+    parser.add_argument("--experiment", **_COLUMNS, default=[], help="each has its own baseline and lifts")
+    parser.add_argument("--segment", **_COLUMNS, default=[], help="compare within these, and combine")
+    _output(parser)
     _file(parser)
 
 
@@ -236,8 +316,11 @@ def _predict(commands: Any) -> None:
 
 def _update(commands: Any) -> None:
     example = "hbstan update hospitals.hbstan this_week.csv --save hospitals.hbstan"
-    parser = _command(commands, "update", "Add new counts to a saved model of rates, and fit it again.", example)
+    parser = _command(
+        commands, "update", "Add data to a saved model of rates, events or means, and fit again.", example
+    )
     parser.add_argument("saved_model", metavar="MODEL")
+    _comparisons(parser)
     _results(parser, fits=False)
     _keeping(parser)
     _file(parser)

@@ -6,6 +6,7 @@ from hbstan.cli.files.columns import Role
 from hbstan.cli.files.reader import Reader
 from hbstan.cli.session import Session
 from hbstan.errors import OptionError
+from hbstan.tables.groups import GroupColumns
 
 
 def roles_of(**columns: Any) -> dict[Any, Any]:
@@ -14,9 +15,25 @@ def roles_of(**columns: Any) -> dict[Any, Any]:
     return {name: role for role, names in listed.items() for name in names if name is not None}
 
 
-def rate_roles(group: list[Any], successes: Any, trials: Any, expected: Any) -> dict[Any, Role]:
-    outcome = {"count": [successes, trials]} if trials is not None else {"outcome": successes}
-    return roles_of(label=group, **outcome, number=expected)
+_OUTCOME_ROLES: dict[str, Role] = {
+    "successes": "count",
+    "trials": "count",
+    "events": "count",
+    "exposure": "weight",
+    "expected": "number",
+    "estimate": "number",
+    "se": "number",
+    "value": "measure",
+}
+
+
+def group_roles(columns: GroupColumns) -> dict[Any, Role]:
+    """Of the labels and the outcomes of rates, events or means."""
+    outcomes = columns.outcomes()
+    roles = {name: _OUTCOME_ROLES[role] for role, name in outcomes.items()}
+    if "successes" in outcomes and "trials" not in outcomes:
+        roles[outcomes["successes"]] = "outcome"
+    return roles_of(label=columns.group) | roles
 
 
 def chosen_features(session: Session, reader: Reader, used: list[Any]) -> list[str]:

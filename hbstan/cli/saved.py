@@ -4,17 +4,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import hbstan as hb
+from hbstan.cli import groups
 from hbstan.cli.files.columns import Role
 from hbstan.cli.files.reader import Reader
 from hbstan.cli.files.sheet import gathered
-from hbstan.cli.roles import rate_roles, roles_of
+from hbstan.cli.roles import group_roles, roles_of
 from hbstan.cli.session import FAILED_CHECKS, Session, note
 from hbstan.errors import DataError, OptionError
+from hbstan.pooling.groups.observed import COLUMNS
 from hbstan.tables import bins, frames, labels
-from hbstan.tables.rates import RateColumns, count_rates
+from hbstan.tables.groups import GroupColumns
 from hbstan.tables.schema import Schema, Task
 
 Tables = Iterator[pd.DataFrame]
@@ -31,13 +34,17 @@ def predict(session: Session) -> int:
 
 def update(session: Session) -> int:
     model = hb.load(session.args.saved_model)
-    if model.schema().task != "rates":
-        raise OptionError(f"update takes a model of rates, not a {type(model).__name__}. Fit it again to all the data.")
-    roles = _counting_roles(model.schema())
-    model.partial_fit(session.reader(list(roles)).chunks(roles, _known_labels(model.schema())))
+    schema = model.schema()
+    if schema.task not in COLUMNS:
+        raise OptionError(
+            f"update takes a model of rates, events or means, not a {type(model).__name__}. "
+            "Fit it again to all the data."
+        )
+    roles = _covariate_roles(schema) | group_roles(COLUMNS[schema.task](**schema.columns))
+    model.partial_fit(session.reader(list(roles)).chunks(roles, _known_labels(schema)))
     if not session.args.save:
         note("The saved model is unchanged. To keep this fit, pass --save.")
-    return session.deliver(model, [model.summary(interval=session.args.interval)])
+    return groups.deliver(session, model)
 
 
 def report(session: Session) -> int:
@@ -93,8 +100,8 @@ def _density(session: Session, model: Any) -> Tables:
     )
 
 
-def _tier_labels(groups: pd.Index) -> dict[Any, Any]:
-    return {name: groups.unique(level) for level, name in enumerate(groups.names)}
+def _tier_labels(known: pd.Index) -> dict[Any, Any]:
+    return {name: known.unique(level) for level, name in enumerate(known.names)}
 
 
 def _known_labels(schema: Schema) -> dict[Any, Any]:
@@ -105,34 +112,30 @@ def _covariate_roles(schema: Schema) -> dict[Any, Role]:
     return roles_of(category=list(schema.labels), measure=schema.numbers)
 
 
-def _counting_roles(schema: Schema) -> dict[Any, Role]:
-    columns = RateColumns(**schema.columns)
-    return _covariate_roles(schema) | rate_roles(columns.group, columns.successes, columns.trials, columns.expected)
-
-
-def _refuse_new_counts(session: Session, schema: Schema) -> None:
+def _refuse_new_outcomes(session: Session, columns: GroupColumns, fitted: pd.DataFrame) -> None:
     """Predictions ignore the file's outcomes, so any but those that were fitted would seem to have been used."""
-    columns, fitted = replace(RateColumns(**schema.columns), covariates=[], expected=None), schema.counts
-    reader = session.reader(columns.group, note=lambda _: None)
-    if reader.has(columns.trials or columns.successes):
-        chunks = reader.chunks(rate_roles(columns.group, columns.successes, columns.trials, None))
-        given = count_rates((chunk.dropna() for chunk in chunks), columns).frame()  # a blank is there to be predicted
+    unused: dict[str, Any] = {"covariates": []} | ({"expected": None} if "expected" in fitted else {})
+    columns, reader = replace(columns, **unused), session.reader(columns.group, note=lambda _: None)
+    if all(map(reader.has, columns.outcomes().values())):
+        chunks = reader.chunks(group_roles(columns))
+        given = columns.tallied(chunk.dropna() for chunk in chunks).frame().iloc[:, :2]  # a blank is to be predicted
         rows = labels.find(fitted.index, given.index)
-        if (given.to_numpy() == fitted.to_numpy()[rows] * (rows >= 0)[:, None]).all():
+        if np.allclose(given, fitted[given.columns].to_numpy()[rows] * (rows >= 0)[:, None], rtol=1e-12, atol=0):
             return
     raise DataError(
-        f"Column {columns.successes!r} holds counts that the model was not fitted to, and predict would ignore them. "
-        "To add them to the model, run `hbstan update MODEL FILE`. For the rates as they stand, remove that column."
+        f"Column {next(iter(columns.outcomes().values()))!r} holds outcomes that the model was not fitted to, and "
+        "predict would ignore them. To add them to the model, run `hbstan update MODEL FILE`. For the groups as they "
+        "stand, remove that column."
     )
 
 
-def _rates(session: Session, model: Any) -> Tables:
+def _groups(session: Session, model: Any) -> Tables:
     args, schema = session.args, model.schema()
-    columns = RateColumns(**schema.columns)
-    reader = session.reader(columns.group)
-    if reader.has(columns.successes):
-        _refuse_new_counts(session, schema)
-    optional = _covariate_roles(schema) | roles_of(number=[columns.expected, columns.expected and columns.trials])
+    columns = COLUMNS[schema.task](**schema.columns)
+    reader, (outcome, *sizes) = session.reader(columns.group), columns.outcomes().values()
+    if reader.has(outcome):
+        _refuse_new_outcomes(session, columns, schema.counts)
+    optional = _covariate_roles(schema) | roles_of(number=sizes if "expected" in schema.counts else [])
     roles = {name: role for name, role in optional.items() if reader.has(name)} | roles_of(label=columns.group)
 
     def apply(chunk: pd.DataFrame) -> pd.DataFrame:
@@ -199,10 +202,10 @@ def _lines(session: Session, model: Any) -> Tables:
 def _formula_rows(session: Session, model: Any) -> Tables:
     args, schema = session.args, model.schema()
     reader = session.reader([*schema.labels, *schema.numbers])
-    groups = [name for name in schema.optional if reader.has(name) or not args.allow_new]
+    present = [name for name in schema.optional if reader.has(name) or not args.allow_new]
     features = [name for name in schema.labels if name not in schema.optional]
     se = schema.columns["se"] if schema.columns["se"] and reader.has(schema.columns["se"]) else None
-    roles = roles_of(label=groups, category=features, measure=[*schema.numbers, schema.columns["exposure"], se])
+    roles = roles_of(label=present, category=features, measure=[*schema.numbers, schema.columns["exposure"], se])
 
     def apply(chunk: pd.DataFrame) -> pd.DataFrame:
         table = model.predict_interval(chunk, interval=args.interval, allow_new=args.allow_new)
@@ -224,7 +227,9 @@ def _sequences(session: Session, model: Any) -> Tables:
 
 
 _BY_TASK: dict[Task, Callable[[Session, Any], Tables]] = {
-    "rates": _rates,
+    "rates": _groups,
+    "events": _groups,
+    "means": _groups,
     "counts": _counts,
     "objects": _objects,
     "classes": _classes,
@@ -237,6 +242,6 @@ _USED_BY = {
     "costs": (_classes,),
     "exemplar": (_objects,),
     "characters": (_sequences,),
-    "allow_new": (_rates, _counts, _lines, _formula_rows),
-    "keep": (_classes, _density, _rates, _counts, _objects, _lines, _formula_rows),
+    "allow_new": (_groups, _counts, _lines, _formula_rows),
+    "keep": (_classes, _density, _groups, _counts, _objects, _lines, _formula_rows),
 }

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -46,7 +46,9 @@ class Session:
 
     def _check_outputs(self) -> None:
         """Before the work starts, so that none is lost."""
-        taken = [getattr(self.args, name, None) for name in ("file", "saved_model", "costs", "test", "exemplar")]
+        taken = [
+            getattr(self.args, name, None) for name in ("file", "saved_model", "prior", "costs", "test", "exemplar")
+        ]
         for name in ("output", "report", "save"):
             if (path := getattr(self.args, name, None)) in (None, "-") or (
                 os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
@@ -101,13 +103,32 @@ class Session:
     def sampler_options(self) -> dict[str, Any]:
         return {"random_state": self.args.seed, "n_draws": self.args.draws}
 
-    def deliver(self, model: Any, tables: Iterable[pd.DataFrame]) -> int:
+    def model_options(self) -> dict[str, Any]:
+        """Those of a pooling model that this command has."""
+        args = self.args
+        options = {name: getattr(args, name) for name in ("concentration", "pseudocounts", "scale") if name in args}
+        if len(options.get("pseudocounts") or []) == 1:
+            options["pseudocounts"] = args.pseudocounts[0]
+        if "kinds" in args:
+            options["kinds"] = int(args.kinds) if args.kinds.isdigit() else args.kinds
+        return options | {"method": args.method.replace("-", "_")} | self.sampler_options()
+
+    @property
+    def _form(self) -> str:
+        output = self.args.output
+        return self.args.format or ("table" if output is None else _FORMATS.get(Path(output).suffix.lower(), "csv"))
+
+    def write(self, tables: Iterable[pd.DataFrame]) -> None:
+        if self.args.output in (None, "-"):
+            write_tables(tables, sys.stdout, self._form)
+        else:
+            with replacing(self.args.output) as scratch, open(scratch, "w", encoding="utf-8", newline="") as stream:
+                write_tables(tables, stream, self._form)
+
+    def deliver(self, model: Any, tables: Iterable[pd.DataFrame], remarks: Callable[[], list[str]] = list) -> int:
         """Write what was asked for. A fit that failed its checks replaces no data file unless forced."""
         args, diagnostics = self.args, model.diagnostics()
-        form = args.format or (
-            "table" if args.output is None else _FORMATS.get(Path(args.output).suffix.lower(), "csv")
-        )
-        is_shown = form == "table" and args.output is None and args.command != "predict"  # the verdict, that is
+        is_shown = self._form == "table" and args.output is None and args.command != "predict"  # the verdict, that is
         if getattr(args, "report", None):
             model.report(args.report)
         if not diagnostics.ok:
@@ -121,11 +142,8 @@ class Session:
             note(diagnostics.verdict())
         if getattr(args, "save", None):
             model.save(args.save)
-        if args.output in (None, "-"):
-            write_tables(tables, sys.stdout, form)
-        else:
-            with replacing(args.output) as scratch, open(scratch, "w", encoding="utf-8", newline="") as stream:
-                write_tables(tables, stream, form)
+        self.write(tables)
         if is_shown:
-            print(f"\n{printable(model.fitted_to())}.\n" + "\n".join(map(printable, repr(diagnostics).splitlines())))
+            lines = ["", f"{model.fitted_to()}.", *remarks(), *repr(diagnostics).splitlines()]
+            print("\n".join(map(printable, lines)))
         return 0 if diagnostics.ok else FAILED_CHECKS

@@ -1,6 +1,6 @@
 """A fit's labelled draws."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ class Run:
 
     diagnostics: Diagnostics
     stats: dict[str, Array] = field(default_factory=dict)
+
+    def with_problems(self, problems: list[str]) -> "Run":
+        return Run(replace(self.diagnostics, problems=[*self.diagnostics.problems, *problems]), self.stats)
 
 
 def unsampled(method: str, *notes: str) -> Run:

@@ -8,13 +8,14 @@ import pandas as pd
 
 from hbstan.errors import DataError, OptionError
 from hbstan.mcmc.diagnostics import Diagnostics
-from hbstan.mcmc.draws import Run, Variable
+from hbstan.mcmc.draws import Run, Variable, population_table
 from hbstan.mcmc.export import to_datatree
 from hbstan.mcmc.sampling import Settings
 from hbstan.saving.codec import Record, record_of
 from hbstan.tables.schema import Schema
 
 MOST_DRAWN_VALUES = 500_000_000
+_POINT_ESTIMATES = ("empirical_bayes", "mode", "map")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,6 +31,9 @@ class Fit:
 
     def population(self) -> dict[str, Variable]:
         return self.variables()
+
+    def population_table(self, interval: float) -> pd.DataFrame:
+        return population_table(self.population(), interval)
 
     def fitted_to(self) -> str:
         raise NotImplementedError
@@ -72,6 +76,11 @@ class Fit:
         finite = {name: each for name, each in self.variables().items() if np.isfinite(each.values).any()}
         groups = {"posterior": finite | (extra or {})}
         if log_likelihood:
+            if self.run.diagnostics.method in _POINT_ESTIMATES:
+                raise OptionError(
+                    "A point estimate has no draws to reweight, so ArviZ would score it on the data that it was "
+                    "fitted to, and rank it too high. Fit with the default method to compare it."
+                )
             groups["log_likelihood"] = self.log_likelihood()
         return to_datatree(self.run, groups, self.settings.chains)
 

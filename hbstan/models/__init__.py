@@ -2,6 +2,8 @@
 
 MODULES = {
     "HierarchicalBeta": "hierarchical_beta",
+    "HierarchicalPoisson": "hierarchical_poisson",
+    "HierarchicalNormal": "hierarchical_normal",
     "DirichletMultinomial": "dirichlet_multinomial",
     "Overhypothesis": "overhypothesis",
     "NaiveBayes": "naive_bayes",

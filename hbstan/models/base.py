@@ -1,5 +1,6 @@
 """The skeleton that every model shares."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -13,7 +14,6 @@ import pandas as pd
 from hbstan.engine.plain import PlainProgram, no_twin
 from hbstan.errors import NotFittedError, OptionError, check_choice, shortened
 from hbstan.mcmc.diagnostics import Diagnostics
-from hbstan.mcmc.draws import population_table
 from hbstan.mcmc.fit import Fit
 from hbstan.mcmc.sampling import Settings
 from hbstan.models import MODULES
@@ -116,6 +116,8 @@ class Model(Generic[F]):
     def population(self, *, interval: float = 0.95) -> pd.DataFrame:
         """The median and central interval of each hyperparameter.
 
+        For rates, events and means, the last row is the `range of groups`: where that share of their true values lie.
+
         Parameters
         ----------
         interval
@@ -126,7 +128,7 @@ class Model(Generic[F]):
         DataFrame
             A row per hyperparameter: `median`, `lower` and `upper`.
         """
-        return population_table(self._fit.population(), interval)
+        return self._fit.population_table(interval)
 
     @result
     def to_arviz(self, *, log_likelihood: bool = False) -> "DataTree":
@@ -252,6 +254,8 @@ class Model(Generic[F]):
         return self._fitted
 
     def _keep(self, fit: F) -> Self:
+        if isinstance(prior := getattr(self, "prior", None), Model):
+            self.prior: Any = copy.copy(prior)  # so that fitting that model again does not change this one
         self._fitted = fit
         fit.run.diagnostics.warn_if_failed()
         return self

@@ -5,18 +5,30 @@ from scipy import special
 
 from hbstan.arrays import Array, log_gamma_draws
 from hbstan.pooling.dirichlet.rising import log_beta_binomial
+from hbstan.pooling.family import LARGEST_SHAPE, at_precision, raw_values
 
-_LARGEST_SHAPE = 1e14
 _NEARLY_NORMAL = 40
+_STEP = 0.01
 # Steps in standard deviations, fine in the middle and reaching far into exponential tails.
 _GRID = 2 * np.sinh(np.linspace(-3.5, 3.5, 41))
 
 
 class BetaFamily:
+    code = 1
+    noun = "rate"
     statistics = ("successes", "trials")
     noise = "binomial"
+    is_count = True
     limits = (0.0, 1.0)
-    linked_limits = (-700.0, 37.0)
+
+    def columns(self, total: Array, size: Array) -> dict[str, Array]:
+        return {"successes": total.astype(np.int64), "trials": size.astype(np.int64), "raw": raw_values(total, size)}
+
+    def pooled(self, total: float, size: float) -> Array:
+        return np.array((total + 0.5) / (size + 1))
+
+    def linked_limits(self, a: Array, b: Array) -> tuple[Array, Array]:
+        return np.full(len(a), -700.0), np.full(len(a), 37.0)
 
     def link(self, value: Array) -> Array:
         return special.logit(value.clip(max=1))
@@ -24,18 +36,19 @@ class BetaFamily:
     def inverse_link(self, linked: Array) -> Array:
         return special.expit(linked)
 
-    def log_value(self, linked: Array) -> Array:
-        return special.log_expit(linked)
+    def log_unit_variance(self, linked: Array) -> Array:
+        distance = np.abs(linked)
+        return -distance - 2 * np.log1p(np.exp(-distance))
 
     def variance(self, mean: Array, concentration: Array) -> Array:
         return mean * (1 - mean) / (concentration + 1)
 
     def shapes(self, mean: Array, concentration: Array) -> tuple[Array, Array]:
-        size = np.minimum(concentration, _LARGEST_SHAPE)
+        size = np.minimum(concentration, LARGEST_SHAPE)
         return (mean * size).clip(1e-300), ((1 - mean) * size).clip(1e-300)
 
-    def matched(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        return self.shapes(mean, (mean * (1 - mean) / variance.clip(1e-300) - 1).clip(1e-12))
+    def concentration(self, mean: Array, variance: Array) -> Array:
+        return (mean * (1 - mean) / variance.clip(1e-300) - 1).clip(1e-12)
 
     def quantile(self, a: Array, b: Array, probability: float) -> Array:
         """For large shapes, a Cornish-Fisher expansion of the logit: within 0.001 sd, and far quicker."""
@@ -77,6 +90,14 @@ class BetaFamily:
 
     def log_marginal(self, total: Array, size: Array, mean: Array, concentration: Array) -> Array:
         return log_beta_binomial(total, size, mean, concentration)
+
+    def slopes(self, total: Array, size: Array, linked: Array, log_precision: Array) -> tuple[Array, Array]:
+        """By differences, which are quicker than trigammas."""
+        below, here, above = (
+            log_beta_binomial(total, size, *at_precision(self, linked + step, log_precision))
+            for step in (-_STEP, 0, _STEP)
+        )
+        return (above - below) / (2 * _STEP), ((2 * here - below - above) / _STEP**2).clip(0)
 
     def tail(self, total: Array, size: Array, a: Array, b: Array, lower: Array | bool) -> Array:
         return upper_tail(np.where(lower, size - total, total), size, np.where(lower, b, a), np.where(lower, a, b))

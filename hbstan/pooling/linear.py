@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from hbstan.arrays import Array, blocks
+from hbstan.arrays import Array, blocks, distinct
 from hbstan.mcmc.draws import thinned
-from hbstan.pooling.family import Family, pooling
+from hbstan.pooling.family import Family, at_precision, pooling
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class LinearPopulation:
     linked: Array  # (draws, parents)
     coef: Array  # (draws, covariates)
     log_concentration: Array  # (draws,)
+    # If so, that is a log precision of the link, and each group's concentration follows its mean.
+    shares_spread: bool = False
 
     @property
     def n_draws(self) -> int:
@@ -28,6 +30,8 @@ class LinearPopulation:
         linked = self.linked.T if self.linked.shape[1] == 1 else self.linked.T[self.parent[rows]]
         if self.coef.size or self.offset[rows].any():
             linked = linked + self.design[rows] @ self.coef.T + self.offset[rows, None]
+        if self.shares_spread:
+            return at_precision(self.family, linked, self.log_concentration)
         return self.family.inverse_link(linked), np.exp(self.log_concentration)
 
     def keys(self) -> list[Array]:
@@ -50,6 +54,9 @@ class LinearPopulation:
 
     def pooling(self, size: Array) -> Array:
         """The mean weight of the population in groups of these sizes."""
-        (sizes, position), concentration = np.unique(size, return_inverse=True), np.exp(self.log_concentration)
-        parts = [pooling(concentration, sizes[block, None]).mean(axis=1) for block in blocks(len(sizes), self.n_draws)]
+        first, position = distinct(size, *(self.keys() if self.shares_spread else []))
+        parts = [
+            pooling(self.given(first[block])[1], size[first[block], None]).mean(axis=1)
+            for block in blocks(len(first), self.n_draws)
+        ]
         return np.concatenate([*parts, []])[position]

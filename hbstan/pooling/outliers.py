@@ -1,6 +1,7 @@
-"""What the rest of the population predicts for each group: leave-one-out checks, outliers and funnel limits."""
+"""What the rest of the population predicts for each group: leave-one-out checks and outliers."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,23 @@ from hbstan import budgets
 from hbstan.arrays import Array, blocks
 from hbstan.errors import check_between
 from hbstan.mcmc.importance import left_out
+from hbstan.pooling.family import matched
 from hbstan.pooling.posterior import GroupPosterior
 
 _TAIL_POINTS = 41  # about how many numbers a tail probability takes
+_SET_ASIDE_LEVEL = 0.01  # the chance that any of the groups is set aside, when none is an outlier
 
 
-def _merged_prior(groups: GroupPosterior, rows: slice, weight: Array, bands: int) -> tuple[Array, Array, Array]:
-    """The weighted mixture of priors as a few of the family, one per band of concentration: share, a and b."""
+@dataclass(frozen=True)
+class Refits:
+    # From a mask of groups: all of them under hyperparameters learnt without those, and whether that fit passed.
+    without: Callable[[Array], tuple[GroupPosterior, bool]]
+    most: int
+    is_plug_in: bool  # a point estimate cannot be reweighted, so its most surprising groups are refitted
+
+
+def merged_prior(groups: GroupPosterior, rows: slice, weight: Array, bands: int) -> tuple[Array, Array, Array]:
+    """The weighted mixture of priors in a few parts, one per band of concentration: share, mean, variance."""
     mean, concentration = groups.population.given(rows)
     order = np.argsort(np.atleast_2d(concentration)[0], kind="stable")
     starts = np.unique(np.linspace(0, groups.n_draws, bands, endpoint=False).astype(int))
@@ -25,7 +36,7 @@ def _merged_prior(groups: GroupPosterior, rows: slice, weight: Array, bands: int
     centre = np.add.reduceat(weight * mean, starts, axis=1) / share
     deviation = mean - np.repeat(centre, np.diff(starts, append=groups.n_draws), axis=1)
     variance = deviation**2 + groups.family.variance(mean, concentration[..., order])
-    return share, *groups.family.matched(centre, np.add.reduceat(weight * variance, starts, axis=1) / share)
+    return share, centre, np.add.reduceat(weight * variance, starts, axis=1) / share
 
 
 def _predict(groups: GroupPosterior, leave_out: bool, with_tails: bool, smooth_all: bool = False) -> pd.DataFrame:
@@ -37,37 +48,69 @@ def _predict(groups: GroupPosterior, leave_out: bool, with_tails: bool, smooth_a
         weight, elpd = np.exp(weights.log_weight), special.logsumexp(log_likelihood + weights.log_weight, axis=1)
         predicted, p_value = (weight * groups.population.given(block)[0]).sum(axis=1), np.ones(len(elpd))
         if with_tails:
-            share, a, b = _merged_prior(groups, block, weight, bands)
+            share, *moments = merged_prior(groups, block, weight, bands)
+            a, b = matched(groups.family, *moments)
             total, size = groups.total[block, None], groups.size[block, None]
             tail = (share * groups.family.tail(total, size, a, b, total < size * predicted[:, None])).sum(axis=1)
-            p_value = np.minimum(2 * np.minimum(tail, 1 - tail + np.exp(elpd)), 1)
+            p_value = np.minimum(2 * np.minimum(tail, 1 - tail + (np.exp(elpd) if groups.family.is_count else 0)), 1)
         parts.append(np.column_stack([predicted, elpd, p_value, weights.pareto_k, weights.share, weights.reliable]))
     columns = ["predicted", "elpd", "p_value", "pareto_k", "share", "reliable"]
     return pd.DataFrame(np.vstack(parts), columns=columns).astype({"reliable": bool})
 
 
-def leave_one_out(
-    groups: GroupPosterior,
-    refit: Callable[[int], tuple[GroupPosterior, bool]],
-    max_refits: int,
-    plug_in: bool,
-    columns: list[str],
-) -> pd.DataFrame:
+def leave_one_out(groups: GroupPosterior, refits: Refits, columns: list[str]) -> pd.DataFrame:
     """Reweight the draws to leave out each group, and refit without those that sway the population most.
 
-    `refit(row)` gives that one group under hyperparameters learnt from the others, and whether that fit passed
-    its checks. A `plug_in` estimate cannot be reweighted, so its most surprising groups are refitted. `p_value`
-    and `pareto_k` take time, and are worked out only if they are among the `columns`.
+    `p_value` and `pareto_k` take time, and are worked out only if they are among the `columns`.
     """
     units, position = groups.merged()
     units = units.thinned(budgets.LEAVE_ONE_OUT.count_for(len(units)))
     result = _predict(units, True, "p_value" in columns, "pareto_k" in columns)
-    doubtful = result["elpd"] if plug_in else result.loc[~result["reliable"], "share"]
-    for unit in doubtful.nsmallest(max_refits).index:
-        refitted, result.loc[unit, "reliable"] = refit(int(np.argmax(position == unit)))
+    doubtful = result["elpd"] if refits.is_plug_in else result.loc[~result["reliable"], "share"]
+    for unit in doubtful.nsmallest(refits.most).index:
+        alone = np.arange(len(groups)) == np.argmax(position == unit)
+        refitted, result.loc[unit, "reliable"] = refits.without(alone)
         exact = ["predicted", "elpd", "p_value"]
-        result.loc[unit, exact] = _predict(refitted, False, "p_value" in columns).loc[0, exact].to_numpy(dtype=float)
+        result.loc[unit, exact] = _predict(refitted.taken(alone), False, "p_value" in columns)[exact].to_numpy()[0]
     return groups.counts().assign(**{name: result[name].to_numpy()[position] for name in columns})
+
+
+def unmasked(groups: GroupPosterior, refits: Refits) -> pd.DataFrame:
+    """As `leave_one_out`, with clear outliers left out too. Together they widen the population, and hide each other.
+
+    The most extreme groups are set aside, and let back in until the rest would have produced none of those that remain.
+    """
+    columns, aside, left = ["predicted", "p_value", "reliable"], _suspects(groups) & (refits.most > 0), refits.most
+    while aside.any() and left:
+        (rest, ok), left = refits.without(aside), left - 1
+        outside = _predict(rest.taken(aside).thinned(budgets.LEAVE_ONE_OUT.count_for(aside.sum())), False, True)
+        is_clear = outside["p_value"].to_numpy() < _SET_ASIDE_LEVEL / np.count_nonzero(groups.size)
+        if is_clear.all():
+            break
+        aside[aside] = is_clear
+    else:
+        table = leave_one_out(groups, replace(refits, most=left), columns)
+        return table.assign(reliable=table["reliable"] & ~aside)
+
+    def refit_the_rest(also: Array) -> tuple[GroupPosterior, bool]:
+        without = aside.copy()
+        without[~aside] = also
+        every, passed = refits.without(without)
+        return every.taken(~aside), passed
+
+    inside = leave_one_out(rest.taken(~aside), Refits(refit_the_rest, left, refits.is_plug_in), columns)
+    order = np.argsort(np.argsort(aside, kind="stable"))
+    table = groups.counts().assign(**{name: np.append(inside[name], outside[name])[order] for name in columns})
+    return table.assign(reliable=table["reliable"] & ok)
+
+
+def _suspects(groups: GroupPosterior) -> Array:
+    """The third of the groups that are furthest from their population, if they are over one sd from it."""
+    mean, concentration = groups.thinned(budgets.SCREENING_DRAWS).population.given(slice(None))
+    variance = np.median(groups.family.variance(mean, concentration), axis=-1)
+    distance, chosen = groups.surprises(np.median(mean, axis=-1), variance), np.zeros(len(groups), dtype=bool)
+    chosen[np.argsort(-distance, kind="stable")[: np.count_nonzero(groups.size) // 3]] = True
+    return chosen & (distance > 1)
 
 
 def flag_outliers(table: pd.DataFrame, fdr: float) -> pd.DataFrame:
@@ -79,26 +122,3 @@ def flag_outliers(table: pd.DataFrame, fdr: float) -> pd.DataFrame:
     outlier = q_value <= check_between("fdr", fdr, 0, 1)
     direction = np.where(outlier, np.where(table["raw"] > table["predicted"], "high", "low"), "")
     return table.assign(q_value=q_value, outlier=outlier, direction=direction)
-
-
-def funnel_limits(typical: GroupPosterior, sizes: Array) -> pd.DataFrame:
-    """Limits on the raw rate of a typical new group, by its size; interpolated between whole counts."""
-    share, a, b = _merged_prior(typical, slice(0, 1), np.full((1, typical.n_draws), 1 / typical.n_draws), 16)
-    centre = np.median(typical.population.given(slice(None))[0])
-    populations = {
-        typical.family.noise: (1.0, *typical.family.shapes(np.array([centre]), np.array([np.inf]))),
-        "overdispersed": (share, a, b),
-    }
-    wanted = {"lower_99.8": 0.999, "lower_95": 0.975, "upper_95": 0.025, "upper_99.8": 0.001}
-    columns = {"centre": np.full(len(sizes), centre)}
-    for name, (weight, a, b) in populations.items():
-        # Bisect on the log of the count, for rare events' sake.
-        low, high = np.full((4, len(sizes)), np.log(0.5)), np.tile(np.log(sizes + 0.5), (4, 1))
-        for _ in range(20):
-            middle = (low + high) / 2
-            tail = (weight * typical.family.tail(np.exp(middle)[..., None], sizes[:, None], a, b, False)).sum(axis=-1)
-            too_low = tail > np.array([*wanted.values()])[:, None]
-            low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
-        limits = ((np.exp((low + high) / 2) - 0.5) / sizes).clip(*typical.family.limits)
-        columns |= {f"{name}_{side}": limit for side, limit in zip(wanted, limits)}
-    return pd.DataFrame(columns, pd.Index(sizes, name=typical.family.statistics[1]))

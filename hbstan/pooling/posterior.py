@@ -13,6 +13,7 @@ from hbstan.mcmc import checks
 from hbstan.mcmc.draws import tails
 from hbstan.mcmc.sampling import label_rng
 from hbstan.pooling import mixtures
+from hbstan.pooling.adjustment import Adjustment
 from hbstan.pooling.family import Family, updated
 from hbstan.tables.labels import label_texts
 
@@ -46,7 +47,7 @@ class GroupPosterior(Generic[P]):
     labels: pd.Index
     total: Array
     size: Array
-    adjustment: Array  # what a value is multiplied by before groups are compared
+    adjustment: Adjustment | None = None  # of values, before groups are compared
 
     def __len__(self) -> int:
         return len(self.total)
@@ -56,7 +57,7 @@ class GroupPosterior(Generic[P]):
         return self.population.n_draws
 
     def taken(self, rows: Any) -> Self:
-        own = self.labels[rows], self.total[rows], self.size[rows], self.adjustment[rows]
+        own = self.labels[rows], self.total[rows], self.size[rows], self.adjustment and self.adjustment.taken(rows)
         return type(self)(self.family, self.population.taken(rows), *own)
 
     def at(self, draws: Array) -> Self:
@@ -82,7 +83,13 @@ class GroupPosterior(Generic[P]):
         return updated(*self.population.given(rows), self.total[rows, None], self.size[rows, None])
 
     def counts(self) -> pd.DataFrame:
-        return count_columns(self.family, self.total, self.size, self.labels)
+        return pd.DataFrame(self.family.columns(self.total, self.size), self.labels)
+
+    def surprises(self, mean: Array, variance: Array | float = 0) -> Array:
+        """How many sds each raw value is from `mean`, given the noise and a further `variance`; 0 without data."""
+        noise = np.exp(self.family.log_unit_variance(self.family.link(mean)))
+        spread = np.sqrt(self.size * noise + self.size**2 * variance)
+        return np.abs(self.total - self.size * mean) / spread.clip(1e-150)
 
     def means(self) -> Array:
         units, position = self.merged()
@@ -149,19 +156,14 @@ class GroupPosterior(Generic[P]):
 
         def statistics(total: Array) -> dict[str, Array]:
             raw = total / some.size
+            noun, outcome = self.family.noun, self.family.statistics[0]
+            zeros = {f"share with no {outcome}": (total == 0).mean(axis=-1)} if self.family.is_count else {}
             return {
-                "overall rate": total.sum(axis=-1) / some.size.sum(),
-                "sd of raw rates": raw.std(axis=-1),
-                "lowest raw rate": raw.min(axis=-1),
-                "highest raw rate": raw.max(axis=-1),
-                f"share with no {self.family.statistics[0]}": (total == 0).mean(axis=-1),
+                f"overall {noun}": total.sum(axis=-1) / some.size.sum(),
+                f"sd of raw {noun}s": raw.std(axis=-1),
+                f"lowest raw {noun}": raw.min(axis=-1),
+                f"highest raw {noun}": raw.max(axis=-1),
+                **zeros,
             }
 
         return checks.predictive_table(statistics(some.total), statistics(replicates))
-
-
-def count_columns(family: Family, total: Array, size: Array, labels: pd.Index) -> pd.DataFrame:
-    counts = dict(zip(family.statistics, (total.astype(np.int64), size.astype(np.int64))))
-    return pd.DataFrame(
-        counts | {"raw": np.divide(total, size, out=np.full(len(size), np.nan), where=size > 0)}, labels
-    )

@@ -1,5 +1,6 @@
 """The terms of a regression. Each owns its encoding, its names, unseen levels and the way back to the user's units."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +50,14 @@ class Shared:
             (name, level) for name in self.spans for level in self.features.level_names(name)[self.has_reference :]
         )
         return [*map(str, self.features.numeric), *(f"{name}={level}" for name, level in levels)]
+
+    def contrasts(self, coef: Array) -> tuple[list[str], Array]:
+        """Names and values, along the last axis: numbers' effects per unit, and levels against their column's first."""
+        values, is_shown = coef / self.units, np.ones(self.width, dtype=bool)
+        for span in self.spans.values():
+            values[..., span] -= values[..., [span.start]]
+            is_shown[span.start] = False
+        return list(itertools.compress(self.names(), is_shown)), values[..., is_shown]
 
     def matrix(self, frame: pd.DataFrame, dtype: Any = float) -> Array:
         """An unseen level has no indicator set."""

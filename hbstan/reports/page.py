@@ -29,8 +29,8 @@ _STYLE: Any = {"svg.fonttype": "none", "text.usetex": False}
 _CHECK_PLOTS = ("reliability", "confusion", "prior_posterior")
 _CAPTIONS = {
     "intervals": "Estimates with 95% intervals. Where intervals overlap a lot, the order is uncertain.",
-    "shrinkage": "Small groups move furthest from their raw rates, because their own data say least.",
-    "funnel": "Binomial limits allow for chance alone; overdispersed ones also allow groups to differ as usual.",
+    "shrinkage": "Small groups move furthest from their raw values, because their own data say least.",
+    "funnel": "The inner limits allow for chance alone; overdispersed ones also allow groups to differ as usual.",
     "ranks": "Expected ranks with 95% intervals.",
     "prior_posterior": "A posterior much like the prior means that the data say little about this.",
     "base": "How common each level is in the population.",
@@ -130,5 +130,5 @@ def _figure(name: str, figure: Any) -> dict[str, str]:
     figure.savefig(svg, format="svg", dpi=130, metadata={"Date": None})
     return {
         "source": "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(),
-        "caption": _CAPTIONS[name],
+        "caption": _CAPTIONS[name.partition(" by ")[0]],
     }

@@ -12,6 +12,7 @@ MOST_POINTS = 5000
 MOST_LABELS = 40
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#707070"
+_SIZES = {"trials": "Trials", "exposure": "Exposure", "expected": "Expected events", "se": "1 / standard error"}
 
 
 def intervals(table: pd.DataFrame, label: str, *, log: bool = False, of: int | None = None, ax: Any = None) -> Any:
@@ -54,34 +55,50 @@ def coefficients(table: pd.DataFrame, *, ax: Any = None) -> Any:
 
 
 def shrinkage(summary: pd.DataFrame, *, of: int | None = None, ax: Any = None) -> Any:
-    """How far each raw rate moves to its posterior mean, against the group's size."""
-    ax, shown, summary = _axes(ax), len(summary), summary[summary["trials"] > 0]
-    style = _point_style(len(summary))
+    """How far each raw value moves to its posterior mean, against the group's size."""
+    ax, shown, summary = _axes(ax), len(summary), summary[summary["raw"].notna()]
+    size, style = _sizes(summary), _point_style(len(summary))
     if len(summary) <= 300:
-        ax.vlines(summary["trials"], summary["raw"], summary["mean"], GREY, lw=0.7)
-    ax.plot(summary["trials"], summary["raw"], "x", color=ORANGE, label="Raw", **style)
-    ax.plot(summary["trials"], summary["mean"], "o", color=BLUE, label="Posterior mean", **style)
-    return _by_trials(ax, "Rate", shown, of)
+        ax.vlines(size, summary["raw"], summary["mean"], GREY, lw=0.7)
+    ax.plot(size, summary["raw"], "x", color=ORANGE, label="Raw", **style)
+    ax.plot(size, summary["mean"], "o", color=BLUE, label="Posterior mean", **style)
+    return _by_size(ax, size, "Mean" if "se" in summary else "Rate", _sampled(shown, of))
 
 
-def funnel(summary: pd.DataFrame, limits: pd.DataFrame, *, of: int | None = None, ax: Any = None) -> Any:
-    """Raw rates, risk-adjusted if they can be, within the result of `funnel_limits()`."""
-    ax, shown, summary = _axes(ax), len(summary), summary[summary["trials"] > 0]
-    adjusted = "adjusted" in summary
-    rate = summary["raw"] * (summary["adjusted"] / summary["mean"] if adjusted else 1)
-    ax.plot(summary["trials"], rate, "o", color="black", **_point_style(len(summary)))
-    ax.plot(limits.index, limits["centre"], color=GREY, lw=0.8)
-    for kind, colour in (("binomial", ORANGE), ("overdispersed", BLUE)):
-        for level, line in (("95", "--"), ("99.8", "-")):
-            ax.plot(limits.index, limits[f"{kind}_lower_{level}"], line, color=colour, lw=1)
-            ax.plot(limits.index, limits[f"{kind}_upper_{level}"], line, color=colour, lw=1, label=f"{level}% {kind}")
-    beyond = rate > np.interp(summary["trials"], limits.index, limits["overdispersed_upper_95"])
+def funnel(summary: pd.DataFrame, limits: pd.DataFrame | None = None, *, of: int | None = None, ax: Any = None) -> Any:
+    """The result of `funnel()`; or a `summary()` within the curves of `funnel_limits()`."""
+    ax, shown = _axes(ax), len(summary)
+    if limits is None:
+        size, point, limits = _sizes(summary), summary.iloc[:, 1], summary
+    elif "expected" in limits:
+        limits = (
+            limits.drop(columns="expected")
+            .mul(limits.index / limits["expected"], axis=0)
+            .assign(expected=limits["expected"])
+        )
+        size, point = summary["expected"], (summary.iloc[:, 0] / summary["expected"]).rename("raw_ratio")
+    else:
+        size, point, limits = _sizes(summary), summary["raw"], limits.reset_index()
+    ax.plot(size, point, "o", color="black", **_point_style(shown))
+    across, is_own = _sizes(limits).to_numpy(), limits is summary
+    order = np.argsort(across)
+    across, limits = across[order], limits.iloc[order]
+    ax.plot(across, limits["centre"], "_" if is_own else "-", color=GREY, lw=0.8)
+    for name in limits.filter(regex="_(lower|upper)_"):
+        kind, side, level = name.split("_")
+        line = {"95": "." if is_own else "--", "99.8": "_" if is_own else "-"}[level]
+        style = {"color": BLUE if kind == "overdispersed" else ORANGE, "lw": 1, "ms": 2 if level == "95" else 6}
+        ax.plot(across, limits[name], line, label=f"{level}% {kind}" if side == "upper" else None, **style)
+    beyond = point > (
+        summary["overdispersed_upper_95"] if is_own else np.interp(size, across, limits["overdispersed_upper_95"])
+    )
     if beyond.sum() <= 6:
-        for text, trials, value in zip(
-            safe_labels(label_texts(summary.index[beyond])), summary["trials"][beyond], rate[beyond]
-        ):
-            ax.annotate(text, (trials, value), (5, 3), textcoords="offset points", fontsize=8)
-    return _by_trials(ax, "Raw rate, risk-adjusted" if adjusted else "Raw rate", shown, of)
+        for text, *place in zip(safe_labels(label_texts(summary.index[beyond])), size[beyond], point[beyond]):
+            ax.annotate(text, place, (5, 3), textcoords="offset points", fontsize=8)
+    labels = {"raw_ratio": "Observed over expected", "raw_difference": "Raw mean, less that expected"}
+    return _by_size(
+        ax, size, labels.get(str(point.name), "Raw mean" if "se" in summary else "Raw rate"), _sampled(shown, of)
+    )
 
 
 def prior_posterior(prior: Array, posterior: Array, label: str, *, ax: Any = None) -> Any:
@@ -189,11 +206,17 @@ def _point_style(points: int) -> dict[str, Any]:
     return {"ms": 5} if points <= 300 else {"ms": 2, "alpha": 0.5, "rasterized": True}
 
 
-def _by_trials(ax: Any, label: str, shown: int, of: int | None) -> Any:
+def _sizes(table: pd.DataFrame) -> pd.Series:
+    """How much data each row has, in the first column that says so."""
+    name = next(name for name in table if name in _SIZES)
+    return (1 / table[name] if name == "se" else table[name]).rename(name)
+
+
+def _by_size(ax: Any, size: pd.Series, label: str, sampled: str) -> Any:
     from matplotlib.ticker import LogFormatter
 
-    ax.set(xscale="log", xlabel="Trials" + _sampled(shown, of), ylabel=label)
-    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.set(xscale="log", xlabel=_SIZES[str(size.name)] + sampled, ylabel=label)
+    ax.xaxis.set_major_formatter("{x:,.12g}")
     ax.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize=9)
     return ax

@@ -50,12 +50,14 @@ def _plain(value: Any) -> Any:
 def _rates(old: Record) -> tuple[Record, Record]:
     columns, counts, draws = old["groups_"]["columns"], old["groups_"]["tally"], old["draws_"]
     data = {
+        "task": "rates",
         "columns": columns,
         "counts": counts,
         "encoding": _covariate_encoding(columns, counts),
         "uses_outcomes": old["method"] != "prior",
     }
-    return data, {"logits": draws["logits"], "coef": draws["coef"], "log_concentration": draws["log_concentration"]}
+    posterior = {"linked": draws["logits"], "coef": draws["coef"], "log_concentration": draws["log_concentration"]}
+    return data, posterior | {"shares_spread": False}
 
 
 def _covariate_encoding(columns: Record, counts: Record) -> Record:

@@ -111,6 +111,21 @@ def counts(values: pd.Series) -> Array:
     return result
 
 
+def positive(values: pd.Series, what: str) -> Array:
+    result = numbers(values)
+    if (result <= 0).any():
+        refuse(values, result <= 0, f"is not {what} above 0. Correct it or remove the row.")
+    check_magnitude(values, result, positive=True)
+    return result
+
+
+def check_magnitude(values: pd.Series, converted: Array, positive: Array | bool = False) -> None:
+    """Beyond these sizes, powers overflow or vanish. Those that must be `positive` are divided by."""
+    extreme = (np.abs(converted) > 1e60) | (positive & (converted < 1e-60))
+    if extreme.any():
+        refuse(values, extreme, "is too far from 1 to work with (the limits are 1e-60 and 1e60). Change its unit.")
+
+
 def check_total(total: float) -> None:
     if total > MOST_COUNTS:
         raise DataError(f"The counts add up to {total:.3g}; the limit is {MOST_COUNTS:.0e}.")

@@ -1,18 +1,18 @@
 """Reduce a table of outcomes to successes and trials per group."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.special import pdtr, pdtrc
 
 from hbstan.arrays import Array
 from hbstan.errors import DataError, OptionError, advice, option, suggestion
 from hbstan.tables import frames, labels
 from hbstan.tables.chunks import reduce_chunks
+from hbstan.tables.groups import GroupColumns, summed
 from hbstan.tables.tally import Tally, add_each
 from hbstan.tables.total_checks import refuse_totals, warn_of_totals
 
@@ -20,78 +20,73 @@ _YES = {"1", "yes", "y", "true", "t"}
 _NO = {"0", "no", "n", "false", "f"}
 
 
-@dataclass(frozen=True)
-class RateColumns:
-    """Which columns hold what."""
-
-    group: list[Any]
+@dataclass(frozen=True, kw_only=True)
+class RateColumns(GroupColumns):
+    task = "rates"
     successes: Any
     trials: Any = None
     success_value: Any = None
     expected: Any = None
-    covariates: list[Any] = field(default_factory=list)
-    categorical: tuple[Any, ...] = ()  # covariates whose dtype says that they are categories
 
     def __post_init__(self) -> None:
-        if not self.group:
-            raise OptionError("group must name at least one column.")
+        super().__post_init__()
         if self.trials is not None and self.success_value is not None:
             raise OptionError(
                 f"Give {option('trials')} (counts per row) or {option('success_value')} (one row per trial), not both."
             )
-        names = self.names()
-        for name in names:
-            # Volume is both the trials and a fair covariate.
-            if names.count(name) > (2 if name == self.trials and name in self.covariates else 1):
-                raise OptionError(f"Column {name!r} is named twice. Each role needs its own column.")
 
-    def names(self) -> list[Any]:
-        optional = [name for name in (self.trials, self.expected) if name is not None]
-        return [*self.group, self.successes, *optional, *self.covariates]
+    def outcomes(self) -> dict[str, Any]:
+        return {"successes": self.successes} | self._named("trials", "expected")
 
-    def attributes(self) -> list[Any]:
-        """The covariates that are not counts, and so must be constant within a group."""
-        return [name for name in self.covariates if name != self.trials]
+    def volume(self) -> dict[Any, str]:
+        return {self.trials: "trials"}
+
+    def tallied(self, data: Any) -> Tally:
+        sums, *outcomes = reduce_chunks(data, self._count, add_each)
+        if outcomes:
+            _check_occurs(self.success_value, outcomes[0].levels, self.successes)
+        refuse_totals(sums.groups, sums.counts.toarray()[:, :2])
+        if self.trials is not None:
+            warn_of_totals(data, self.group, [self.successes, self.trials], sums)
+        return sums
+
+    def _count(self, frame: pd.DataFrame) -> list[Tally]:
+        codes, groups = self.encoded(frame)
+        outcome = frames.column(frame, self.successes)
+        values: dict[str, Array | None]
+        outcomes = []
+        if self.trials is None:
+            outcome_codes, seen = labels.required(outcome)
+            values = {"successes": _successes(outcome, outcome_codes, seen, self.success_value), "trials": None}
+            outcomes.append(Tally.of((np.zeros(len(frame), np.intp), pd.RangeIndex(1)), (outcome_codes, seen)))
+        else:
+            values = dict(zip(("successes", "trials"), paired_counts(frame, self.successes, self.trials)))
+        if self.expected is not None:
+            values["expected"] = frames.weights(frames.column(frame, self.expected))
+        return [summed(codes, groups, values), *outcomes]
+
+    def check(self, table: pd.DataFrame) -> None:
+        frames.check_total(table["trials"].sum())
+        if self.expected is not None:
+            _check_expected(table["expected"].rename(self.expected), table["trials"].to_numpy())
+            _check_expected_total(table, self.expected)
+
+    def expected_of(self, frame: pd.DataFrame) -> tuple[Array, Array] | None:
+        if self.expected is None or self.expected not in frame:
+            return None
+        expected = frames.weights(frame[self.expected])
+        trials = np.ones(len(frame)) if self.trials is None else frames.counts(frames.column(frame, self.trials))
+        _check_expected(pd.Series(expected, frame.index, name=self.expected), trials)
+        return expected, trials
+
+    def statistics(self, table: pd.DataFrame) -> tuple[Array, Array]:
+        return table["successes"].to_numpy(), table["trials"].to_numpy()
+
+    def described(self, table: pd.DataFrame) -> str:
+        return f"{table['successes'].sum():,.0f} successes in {table['trials'].sum():,.0f} trials"
 
 
-def count_rates(data: Any, columns: RateColumns) -> Tally:
-    """Successes, trials and perhaps expected events, by group and covariates."""
-    sums, *outcomes = reduce_chunks(data, lambda frame: _count(frame, columns), add_each)
-    if outcomes:
-        _check_occurs(columns.success_value, outcomes[0].levels, columns.successes)
-    refuse_totals(sums.groups, sums.counts.toarray()[:, :2])
-    if columns.trials is not None:
-        warn_of_totals(data, columns.group, [columns.successes, columns.trials], sums)
-    return sums
-
-
-def rate_table(tally: Tally, columns: RateColumns) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The checked counts and the covariates, each with one row per group."""
-    table = tally.frame()
-    if table.empty:
-        raise DataError("The data have no rows.")
-    frames.check_total(table["trials"].sum())
-    attributes = pd.DataFrame(index=table.index)
-    if names := columns.attributes():
-        attributes = table.index.to_frame(index=False)[names]
-        table.index = attributes.index = table.index.droplevel(list(range(len(columns.group), table.index.nlevels)))
-    if table.index.has_duplicates:
-        group = table.index[table.index.duplicated()][0]
-        rows = attributes[table.index.isin([group])]
-        name = rows.columns[rows.nunique() > 1][0]
-        raise DataError(
-            f"Covariate {name!r} has the values {rows[name].unique()[:2].tolist()} in group "
-            f"{frames.plain(group)!r}. A covariate describes a whole group."
-            + advice("Adjust for case mix with {}.", "expected")
-        )
-    if columns.trials in columns.covariates:
-        attributes[columns.trials] = table["trials"]
-    if columns.expected is not None:
-        check_expected(table["expected"].rename(columns.expected), table["trials"])
-    return table, attributes
-
-
-def check_expected_total(table: pd.DataFrame, name: Any) -> None:
+def _check_expected_total(table: pd.DataFrame, name: Any) -> None:
     """A risk model can be some way out. Threefold, or by just what reading a percentage as a count gives, it is not."""
     observed, expected = table["successes"].sum(), table["expected"].sum()
     ratio = max(observed, expected) / max(min(observed, expected), 1e-9)
@@ -108,7 +103,7 @@ def _poisson_tail(count: float, mean: float) -> float:
     return min(pdtr(count, mean), pdtrc(count - 1, mean) if count else 1)
 
 
-def check_expected(expected: pd.Series, trials: pd.Series) -> None:
+def _check_expected(expected: pd.Series, trials: Array) -> None:
     impossible = (trials > 0) & ((expected <= 0) | (expected >= trials))
     if impossible.any():
         frames.refuse(expected, impossible, "is not an expected count above 0 and below the group's trials.")
@@ -122,33 +117,6 @@ def paired_counts(frame: pd.DataFrame, successes: Any, trials: Any) -> tuple[Arr
         )
         frames.refuse(frames.column(frame, successes), some > total, problem)
     return some, total
-
-
-def trials_for(groups: pd.Index, trials: Any) -> Array:
-    """From one number, one for each group in order, or a mapping by label."""
-    if isinstance(trials, dict | pd.Series) and set(groups) <= set(trials.keys()):
-        trials = [trials[label] for label in groups]
-    future = frames.counts(pd.Series(np.asarray(trials).ravel(), name="trials"))
-    if len(future) not in (1, len(groups)):
-        raise DataError(f"trials needs one number or {len(groups)}, not {len(future)}.")
-    return np.broadcast_to(future, len(groups))
-
-
-def _count(frame: pd.DataFrame, columns: RateColumns) -> list[Tally]:
-    codes, groups = labels.encode(frame, [*columns.group, *columns.attributes()])
-    outcome = frames.column(frame, columns.successes)
-    values: dict[str, Array | None]
-    outcomes = []
-    if columns.trials is None:
-        outcome_codes, seen = labels.required(outcome)
-        values = {"successes": _successes(outcome, outcome_codes, seen, columns.success_value), "trials": None}
-        outcomes.append(Tally.of((np.zeros(len(frame), np.intp), pd.RangeIndex(1)), (outcome_codes, seen)))
-    else:
-        values = dict(zip(("successes", "trials"), paired_counts(frame, columns.successes, columns.trials)))
-    if columns.expected is not None:
-        values["expected"] = frames.weights(frames.column(frame, columns.expected))
-    sums = np.column_stack([np.bincount(codes, weight, len(groups)) for weight in values.values()])
-    return [Tally(groups, pd.Index(list(values)), sparse.csr_array(sums.astype(float))), *outcomes]
 
 
 def binary_outcomes(outcome: pd.Series, success_value: Any) -> Array:

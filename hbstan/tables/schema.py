@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 import pandas as pd
 
-Task = Literal["rates", "counts", "objects", "classes", "density", "responses", "formula", "sequences"]
+Task = Literal[
+    "rates", "events", "means", "counts", "objects", "classes", "density", "responses", "formula", "sequences"
+]
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,8 @@ class Schema:
     Attributes
     ----------
     task
-        What it predicts: `"rates"`, `"counts"`, `"objects"`, `"classes"`, `"density"`, `"responses"` of nested groups,
-        the response of a `"formula"`, or `"sequences"`.
+        What it predicts: `"rates"`, `"events"`, `"means"`, `"counts"`, `"objects"`, `"classes"`, `"density"`,
+        `"responses"` of nested groups, the response of a `"formula"`, or `"sequences"`.
     columns
         The columns that `fit` was given, by role.
     labels
@@ -26,7 +28,7 @@ class Schema:
     groups
         The groups that it was fitted to, if it has any.
     counts
-        For rates, those groups' counts.
+        For rates, events and means, those groups' sums.
     characters
         For sequences, whether every token is one character.
     optional

@@ -60,6 +60,24 @@ def rates(args: argparse.Namespace) -> None:
         race(f"rates, {groups:,} groups", args.limit, ours, **others)
 
 
+def events(args: argparse.Namespace) -> None:
+    for groups in (70, 3000, 100_000):
+        data = simulate.events(groups, args.seed)
+        ours = partial(hb.HierarchicalPoisson().fit, data, group="group", events="events", exposure="exposure")
+        arrays = data["events"].to_numpy(), data["exposure"].to_numpy()
+        others = {"nutpie": partial(peers.nutpie_events, *arrays), "NumPyro": partial(peers.numpyro_events, *arrays)}
+        race(f"events, {groups:,} groups", args.limit, ours, **others)
+
+
+def means(args: argparse.Namespace) -> None:
+    for groups in (70, 3000, 100_000):
+        data = simulate.estimates(groups, args.seed)
+        ours = partial(hb.HierarchicalNormal().fit, data, group="group", estimate="estimate", se="se")
+        arrays = data["estimate"].to_numpy(), data["se"].to_numpy()
+        others = {"nutpie": partial(peers.nutpie_means, *arrays), "NumPyro": partial(peers.numpyro_means, *arrays)}
+        race(f"means, {groups:,} groups", args.limit, ours, **others)
+
+
 def structure(args: argparse.Namespace) -> None:
     """On a table of state, county, deaths and person_years, or else a simulated one."""
     data = simulate.nested_rates(50, 60, args.seed)
@@ -166,5 +184,5 @@ def language(args: argparse.Namespace) -> None:
         row("Pride and Prejudice", tool, fitting, scoring, "", f"perplexity {perplexity:.1f}")
 
 
-SAMPLERS = (rates, structure, counts, softmax, regression)
+SAMPLERS = (rates, events, means, structure, counts, softmax, regression)
 PREDICTORS = (naive_bayes, digits, network, language)

@@ -44,19 +44,16 @@ def nutpie_rates(data: pd.DataFrame, nested: bool = False, covariate: bool = Fal
             "centre", nu=3, mu=0, sigma=5, initval=float(np.log(data["successes"].sum() / data["trials"].sum()))
         )
         base, names = pm.math.invlogit(centre), ["centre", "spread"]
-        concentration = 1 / (pm.HalfStudentT("spread", nu=3, sigma=1, shape=1 + nested) ** 2 * base * (1 - base))
-        mean = base
+        precision, mean = pm.HalfStudentT("spread", nu=3, sigma=1, shape=1 + nested) ** -2, base
         if nested:
             state = pd.factorize(data["state"])[0]
-            mean = pm.Beta("state", concentration[0] * base, concentration[0] * (1 - base), shape=int(state.max()) + 1)[
-                state
-            ]
+            mean = pm.Beta("state", precision[0] / (1 - base), precision[0] / base, shape=int(state.max()) + 1)[state]
             names.append("state")
         if covariate:
             x = ((data["x"] - data["x"].mean()) / data["x"].std()).to_numpy()
             mean = pm.math.invlogit(centre + pm.Normal("coef", 0, 2.5) * x)
             names.append("coef")
-        shapes = {"alpha": concentration[-1] * mean, "beta": concentration[-1] * (1 - mean)}
+        shapes = {"alpha": precision[-1] / (1 - mean), "beta": precision[-1] / mean}
         pm.BetaBinomial("y", n=data["trials"].to_numpy(), **shapes, observed=data["successes"].to_numpy())
     return by_nutpie(model, names)
 
@@ -73,6 +70,58 @@ def numpyro_rates(data: pd.DataFrame) -> Draws:
         numpyro.sample("y", law, obs=data["successes"].to_numpy())
 
     return by_numpyro(model, ["centre", "spread"])
+
+
+def _typical_rate(events: np.ndarray, exposure: np.ndarray) -> float:
+    return max((events.sum() + 0.5) / exposure.sum(), np.mean(events / exposure))
+
+
+def nutpie_events(events: np.ndarray, exposure: np.ndarray) -> Draws:
+    import pymc as pm
+
+    with pm.Model() as model:
+        base = pm.HalfStudentT("base", nu=3, sigma=5 * _typical_rate(events, exposure))
+        spread = pm.HalfStudentT("spread", nu=3, sigma=1)
+        pm.NegativeBinomial("y", mu=base * exposure, alpha=spread**-2, observed=events)
+    return by_nutpie(model, ["base", "spread"])
+
+
+def numpyro_events(events: np.ndarray, exposure: np.ndarray) -> Draws:
+    import numpyro
+    from numpyro import distributions as dist
+
+    def model() -> None:
+        base = numpyro.sample("base", dist.FoldedDistribution(dist.StudentT(3, 0, 5 * _typical_rate(events, exposure))))
+        spread = numpyro.sample("spread", dist.FoldedDistribution(dist.StudentT(3, 0, 1)))
+        numpyro.sample("y", dist.NegativeBinomial2(base * exposure, spread**-2), obs=events)
+
+    return by_numpyro(model, ["base", "spread"])
+
+
+def _unit(estimate: np.ndarray, se: np.ndarray) -> float:
+    return float(np.sqrt(estimate.var() + np.median(se**2)))
+
+
+def nutpie_means(estimate: np.ndarray, se: np.ndarray) -> Draws:
+    import pymc as pm
+
+    with pm.Model() as model:
+        base = pm.StudentT("base", nu=3, mu=np.median(estimate), sigma=10 * _unit(estimate, se))
+        scale = pm.HalfStudentT("scale", nu=3, sigma=3 * _unit(estimate, se))
+        pm.Normal("y", base, pm.math.sqrt(scale**2 + se**2), observed=estimate)
+    return by_nutpie(model, ["base", "scale"])
+
+
+def numpyro_means(estimate: np.ndarray, se: np.ndarray) -> Draws:
+    import numpyro
+    from numpyro import distributions as dist
+
+    def model() -> None:
+        base = numpyro.sample("base", dist.StudentT(3, np.median(estimate), 10 * _unit(estimate, se)))
+        scale = numpyro.sample("scale", dist.FoldedDistribution(dist.StudentT(3, 0, 3 * _unit(estimate, se))))
+        numpyro.sample("y", dist.Normal(base, (scale**2 + se**2) ** 0.5), obs=estimate)
+
+    return by_numpyro(model, ["base", "scale"])
 
 
 def nutpie_counts(*tables: np.ndarray, exponential: bool = False, uniform: bool = False) -> Draws:

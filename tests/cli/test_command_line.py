@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from fitted import CASES, MEASURED, REGIONS, TEXT
+from fitted import CASES, MEASURED, PENGUINS, REGIONS, TEXT
 
 import hbstan as hb
 from hbstan.cli.parser import build_parser
@@ -201,6 +201,7 @@ def test_classify_then_decide(model, cli, tmp_path, file):
     [
         ("rates", pd.DataFrame({"hospital": ["A", "?"]}), "mean"),
         ("structured", REGIONS, "mean"),
+        ("rows", PENGUINS[::9].drop(columns="body_mass_g"), "mean"),
         ("counts", pd.DataFrame({"lake": hb.example("alligators")["lake"].unique()}), slice(1, None)),
         ("kinds", hb.example("solids").assign(category=1), "probability"),
         ("softmax", MEASURED[::9], slice(2, None)),

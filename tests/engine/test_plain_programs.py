@@ -48,6 +48,22 @@ def test_rates():
 
 
 @pytest.mark.slow
+def test_events(fitted):
+    twin = sampled(model := fitted("events"))
+    assert_same_hyperparameters(model, twin)
+    assert_same_means(twin("rate"), model.predict(), model)
+
+
+@pytest.mark.slow
+def test_means(fitted):
+    twin = sampled(model := fitted("means"))
+    for name in ("base", "scale"):
+        for power in (1, 2):
+            assert_same_mean(model.to_arviz()["posterior"][name] ** power, twin(name) ** power)
+    assert_same_means(twin("value"), model.predict(), model)
+
+
+@pytest.mark.slow
 def test_counts(fitted):
     twin = sampled(model := fitted("counts"))
     assert_same_hyperparameters(model, twin)

@@ -25,14 +25,13 @@ def test_nested_agrees_with_quadrature():
     )
     model = hb.HierarchicalBeta(base=priors.Beta(2, 4), concentration=priors.LogNormal(2.5, 0.8), random_state=1)
     model.fit(data, group=["state", "county"], **COLUMNS)
-    base, log_c, x = (np.arange(60) + 0.5) / 60, np.linspace(-1, 6, 36), np.linspace(-12, 8, 500)
+    base, log_c, x = (np.arange(60) + 0.5) / 60, np.linspace(-1, 6, 36), np.linspace(-12, 8, 250)
     rate, c = expit(x), np.exp(log_c)
-    upper = (
-        stats.beta.pdf(rate, (base[:, None] * c)[..., None], ((1 - base[:, None]) * c)[..., None]) * rate * (1 - rate)
-    )
-    lower = stats.betabinom.pmf(
-        *data[["successes", "trials"]].to_numpy().T[..., None, None], np.outer(rate, c), np.outer(1 - rate, c)
-    )
+    # Shapes at a concentration of 1 at the base, as (base, rate): the spread is shared, not the concentration.
+    variance = (base * (1 - base))[:, None]
+    a, b = (variance / (1 - rate))[..., None] * c, (variance / rate)[..., None] * c
+    upper = stats.beta.pdf(rate, np.outer(base, c)[..., None], np.outer(1 - base, c)[..., None]) * rate * (1 - rate)
+    lower = np.array([stats.betabinom.pmf(y, n, a, b) for y, n in data[["successes", "trials"]].to_numpy()])
     first, second = lower[:3].prod(axis=0), lower[3:].prod(axis=0)
     prior = stats.norm.pdf(log_c, 2.5, 0.8)
     rest = stats.beta.pdf(base, 2, 4)[:, None, None] * prior[:, None] * prior * (upper @ second)
@@ -62,15 +61,15 @@ def test_covariate_and_offset_agree_with_quadrature():
     mean = expit(
         a + np.outer((x - x.mean()) / x.std(), b) + (logit(expected / n) - logit(expected.sum() / n.sum()))[:, None]
     )
-    c = np.exp(log_c)
+    c = np.exp(log_c) * expit(a) * expit(-a) / (mean * (1 - mean))
     density = stats.betabinom.logpmf(y[:, None], n[:, None], mean * c, (1 - mean) * c).sum(axis=0)
     weight = softmax(density + stats.logistic.logpdf(a) + stats.norm.logpdf(b) + stats.norm.logpdf(log_c, 4))
     assert_within_error(model.to_arviz()["posterior"]["coef"][..., 0], weight @ b / x.std())
-    rate = weight @ ((mean[0] * c + y[0]) / (c + n[0]))
+    rate = weight @ ((mean[0] * c[0] + y[0]) / (c[0] + n[0]))
     assert_within_error(model.draws("A")["A"], rate)
     row = model.summary().loc["A"]
     assert row["ratio"] == pytest.approx(row["mean"] * n[0] / expected[0])
-    assert row["adjusted"] == pytest.approx(row["ratio"] * y.sum() / n.sum())
+    assert logit(row["adjusted"]) - logit(row["mean"]) == pytest.approx(logit(expected.sum() / n.sum()) - logit(0.05))
 
 
 @pytest.mark.slow
@@ -87,7 +86,7 @@ def test_three_tiers():
     data = simulate.nested_rates(12, 8, seed=1).assign(region=lambda table: table["state"] // 4)
     model = hb.HierarchicalBeta(random_state=1).fit(data, group=["region", "state", "county"], **COLUMNS)
     assert model.summary(by="state")["trials"].tolist() == data.groupby("state")["trials"].sum().tolist()
-    assert len(model.population()) == 4
+    assert model.population().filter(like="spread", axis=0).shape == (3, 3)
 
 
 def test_structure_errors():

@@ -6,11 +6,11 @@ import mpmath as mp
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse, special, stats
-from scipy.special import expit, gammaln
+from scipy import sparse, stats
+from scipy.special import expit
 
 from hbstan import priors
-from hbstan.engine.run import log_density, run
+from hbstan.engine.run import log_density
 from hbstan.pooling import mixtures
 from hbstan.pooling.beta import BETA, upper_tail
 from hbstan.pooling.dirichlet import hyperparameters as dirichlet
@@ -19,7 +19,6 @@ from hbstan.pooling.dirichlet.likelihood import Statistics
 from hbstan.pooling.dirichlet.rising import log_beta_binomial, log_rising, pooled_nodes
 from hbstan.pooling.dirichlet.whitening import find_mode, whiten
 from hbstan.pooling.family import updated
-from hbstan.pooling.rates import structured
 
 mp.mp.dps = 60
 COUNTS = np.array([[0, 3, 44], [18, 130, 1], [5000, 70000, 900], [2, 0, 0], [3e6, 9e6, 1e5]])
@@ -84,7 +83,9 @@ def test_huge_shapes_give_the_binomial():
 def test_priors_match_scipy(prior):
     x = np.array([2.5, 4, 11])
     np.testing.assert_allclose(prior.log_density(np.log(x)), POSITIVE[prior].logpdf(x) + np.log(x))
-    assert stats.kstest(np.exp(prior.log_draws((4000,), np.random.default_rng(0))), POSITIVE[prior].cdf).pvalue > 1e-4
+    assert (
+        stats.kstest(np.exp(prior.linked_draws((4000,), np.random.default_rng(0))), POSITIVE[prior].cdf).pvalue > 1e-4
+    )
 
 
 @pytest.mark.parametrize("concentration", [*POSITIVE, priors.Spread(priors.HalfStudentT(3, 1))], ids=repr)
@@ -110,30 +111,6 @@ def test_stan_has_the_prior_and_the_jacobian_of_its_map(concentration, levels):
             log_density("dirichlet_multinomial", dirichlet.stan_data(statistics, whitening), {"z": z})[0] - expected[0]
         )
     assert np.abs(gaps).max() < 1e-5
-
-
-@pytest.mark.parametrize("concentration", [0.5, 40, 3e3, 1e7, 1e14])
-def test_covariate_density_at_any_concentration(concentration):
-    successes, trials, x = (
-        np.array([0.0, 7, 300, 1]),
-        np.array([9.0, 80, 2000, 1]),
-        np.array([[-1.0], [0], [0.5], [1]]),
-    )
-    structure = structured.Structure([], np.zeros(4, dtype=int), x, np.zeros(4))
-    data = structured.stan_data(successes, trials, structure, Hyperprior.of([pd.RangeIndex(2)], 0.2, concentration), 1)
-    gaps = []
-    for z in (-1.0, 0.0, 2.0):
-        coef = data["centre"][1] + data["map"][1, 0] * z
-        expected = log_beta_binomial(
-            successes, trials, expit(np.log(0.25) + x[:, 0] * coef), np.array(concentration)
-        ).sum()
-        expected += (
-            stats.norm.logpdf(coef)
-            + np.log(data["map"][1, 0])
-            - (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)).sum()
-        )
-        gaps.append(log_density("structured_rates", data, {"z": [z]})[0] - expected)
-    assert np.abs(gaps).max() < 1e-6
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -165,31 +142,3 @@ def test_conjugate_prior_is_refused_exactly_when_improper():
     for p, q, m in [(0.25, 0.25, 2), (1, 0.5, 0), (0.5, 0.5, -1)]:
         with pytest.raises(ValueError, match="improper"):
             priors.BetaConjugate(p, q, m)
-
-
-def test_nested_rates_have_the_density_of_their_betas():
-    successes, trials = np.array([2.0, 7, 30, 1]), np.array([9.0, 80, 200, 3])
-    parent = np.array([1, 1, 2, 2])
-    structure = structured.Structure([np.zeros(2, dtype=int)], parent, np.zeros((4, 0)), np.zeros(4))
-    prior = Hyperprior.of([pd.RangeIndex(2)], priors.Beta(2, 3), priors.Gamma(2, 0.1))
-    data = structured.stan_data(successes, trials, structure, prior, 1)
-
-    def natural(z):
-        output = run(
-            "structured_rates",
-            "method=sample num_warmup=0 num_samples=1 adapt engaged=0 algorithm=fixed_param",
-            data,
-            [{"z": z}],
-            1,
-        )
-        return np.append(output["logits"], output["log_concentration"])
-
-    z = np.random.default_rng(0).normal(size=5)
-    rate, concentration = expit(natural(z)[:3]), np.exp(natural(z)[3:])
-    expected = stats.beta.logpdf(rate[0], 2, 3) + stats.gamma.logpdf(concentration, 2, scale=10).sum()
-    expected += stats.beta.logpdf(rate[1:], *concentration[0] * np.array([rate[0], 1 - rate[0]])).sum()
-    a, b = concentration[1] * rate[parent], concentration[1] * (1 - rate[parent])
-    expected += (special.betaln(a + successes, b + trials - successes) - special.betaln(a, b)).sum()
-    expected += np.log(rate * (1 - rate)).sum() + np.log(concentration).sum()
-    expected += np.linalg.slogdet([(natural(z + step) - natural(z - step)) / 2e-4 for step in 1e-4 * np.eye(5)])[1]
-    assert log_density("structured_rates", data, {"z": z})[0] == pytest.approx(expected, abs=1e-5)

@@ -158,9 +158,7 @@ class Distributions:
         counts = self.counts.toarray()
         population = _LevelPopulation(self, *np.divmod(np.arange(counts.size), self.layout.levels))
         totals = self.layout.sum(counts)[:, self.layout.table]
-        return GroupPosterior(
-            BETA, population, pd.RangeIndex(counts.size), counts.ravel(), totals.ravel(), np.ones(counts.size)
-        )
+        return GroupPosterior(BETA, population, pd.RangeIndex(counts.size), counts.ravel(), totals.ravel())
 
     def summary(self, interval: float) -> pd.DataFrame:
         """A row for each fitted group and level."""

@@ -19,7 +19,7 @@ from hbstan.pooling.dirichlet.rising import Nodes
 from hbstan.pooling.dirichlet.whitening import WELL_DETERMINED, HyperparameterMap, Mode, find_mode, whiten
 
 MOST_BASE_DRAWS = 200_000_000
-_POINT_NOTE = "The base and the concentration are point estimates, so intervals leave out their uncertainty."
+_POINT_NOTE = "The hyperparameters are point estimates, so intervals leave out their uncertainty."
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def fit_hyperparameters(
     layout = prior.layout
     if prior.fixed_base is not None and prior.fixed_concentration is not None:
         fixed = Hyperparameters(np.log(prior.fixed_base)[None], np.log(prior.fixed_concentration)[None])
-        return fixed, unsampled("exact", "The prior is fixed, so the posterior is exact.")
+        return fixed, from_a_fixed_prior()
     if (layout.sizes == 1).any():
         return _fit_varying_tables(counts, prior, method, settings, names)
     if method == "nuts":
@@ -82,8 +82,12 @@ def fit_hyperparameters(
     return _sample(statistics, prior, mode, settings, names)
 
 
+def from_a_fixed_prior() -> Run:
+    return unsampled("exact", "The prior is fixed, so the posterior is exact.")
+
+
 def from_the_prior() -> Run:
-    return unsampled("prior", "No counts were used: these are draws from the prior.")
+    return unsampled("prior", "No outcomes were used: these are draws from the prior.")
 
 
 def check_draws_of(layout: Layout, settings: sampling.Settings) -> None:
@@ -173,6 +177,9 @@ def _maximise_likelihood(statistics: Statistics, prior: Hyperprior) -> tuple[Hyp
     if prior.fixed_concentration is None:
         gain = statistics.log_likelihood(log_base, log_concentration) - layout.sum(statistics.level_total * log_base)
         log_concentration[gain < 1e-6] = np.inf
-    problems = ['The search for the maximum stalled. Use method="nuts".'] if np.abs(found.jac).max() > 0.05 else []
-    diagnostics = Diagnostics("empirical_bayes", problems=problems, notes=[_POINT_NOTE])
-    return Hyperparameters(log_base[None], log_concentration[None]), Run(diagnostics)
+    return Hyperparameters(log_base[None], log_concentration[None]), at_the_maximum(np.abs(found.jac).max() > 0.05)
+
+
+def at_the_maximum(stalled: bool) -> Run:
+    problems = ['The search for the maximum stalled. Use method="nuts".'] if stalled else []
+    return Run(Diagnostics("empirical_bayes", problems=problems, notes=[_POINT_NOTE]))

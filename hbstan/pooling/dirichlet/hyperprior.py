@@ -162,7 +162,7 @@ class Hyperprior:
         size = len(log_base), self.layout.tables
         if self.concentration is None:
             return self.log_concentration(np.zeros(size), log_base)
-        drawn = self.concentration.log_draws(size, rng).clip(-150, 150)
+        drawn = self.concentration.linked_draws(size, rng).clip(-150, 150)
         return self.log_concentration(-2 * drawn, log_base) if self.on_spread else drawn
 
     def stan_data(self) -> dict[str, Any]:
@@ -203,13 +203,20 @@ def _base_fields(base: Any, levels: Sequence[pd.Index]) -> dict[str, Any]:
     return {"fixed_base": np.concatenate([each / each.sum() for each in fixed])}
 
 
-def _concentration_fields(concentration: Any, layout: Layout) -> dict[str, Any]:
-    if isinstance(concentration, priors.Spread):
-        return {"concentration": concentration.prior, "on_spread": True}
-    if isinstance(concentration, priors.PositivePrior):
-        return {"concentration": concentration}
+def check_concentration(concentration: Any) -> float | priors.Spread | priors.PositivePrior:
+    if isinstance(concentration, priors.Spread | priors.PositivePrior):
+        return concentration
     if not isinstance(concentration, Real) or not float(concentration) > 0:
         raise OptionError(
             f"concentration takes a positive number, math.inf or a prior such as Gamma(2, 0.1), not {concentration!r}."
         )
-    return {"fixed_concentration": np.full(layout.tables, float(concentration))}
+    return float(concentration)
+
+
+def _concentration_fields(concentration: Any, layout: Layout) -> dict[str, Any]:
+    concentration = check_concentration(concentration)
+    if isinstance(concentration, priors.Spread):
+        return {"concentration": concentration.prior, "on_spread": True}
+    if isinstance(concentration, priors.PositivePrior):
+        return {"concentration": concentration}
+    return {"fixed_concentration": np.full(layout.tables, concentration)}

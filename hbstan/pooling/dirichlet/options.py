@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from hbstan import priors
-from hbstan.errors import OptionError, suggestion
+from hbstan.errors import OptionError, shortened, suggestion
 from hbstan.pooling.dirichlet import hyperprior
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
 from hbstan.priors import described
@@ -32,23 +32,28 @@ class CountPrior:
     default_base: Any = hyperprior.DEFAULT_BASE
     default_concentration: Any = hyperprior.DEFAULT_CONCENTRATION
 
-    def over(self, levels: Sequence[pd.Index]) -> Hyperprior:
+    def stated(self, joint: bool = True) -> "CountPrior":
+        """These options or, if their prior is a fitted model, those that it began with. `joint` allows a conjugate."""
         separate = self.base is not None or self.concentration is not None
         if separate + (self.pseudocounts is not None) + (self.prior is not None) > 1:
-            raise OptionError("Give the prior one way: base and concentration, or pseudocounts, or prior.")
-        if self.pseudocounts is not None:
-            return Hyperprior.of_pseudocounts(levels, self.pseudocounts)
-        if self.prior is None:
-            return Hyperprior.of(levels, *self._base_and_concentration())
-        if isinstance(self.prior, priors.BetaConjugate):
-            hyperprior.require_two_levels(self.prior, levels)
-            return Hyperprior(Layout.of(levels), conjugate=self.prior)
-        if not isinstance(self.prior, Past):
+            raise OptionError("Give the prior one way: by its hyperparameters, or pseudocounts, or prior.")
+        if isinstance(self.prior, Past):
+            return self.prior.prior.stated(joint)
+        if self.prior is not None and not (joint and isinstance(self.prior, priors.BetaConjugate)):
             raise OptionError(
-                f"prior takes BetaConjugate or a fitted model of the same class, not {self.prior!r}. "
-                "A prior on one hyperparameter goes in base= or concentration=."
+                f"prior takes {'BetaConjugate or ' * joint}a fitted model of the same class, not "
+                f"{shortened(self.prior)}. A prior on one hyperparameter goes in that one's own option, such as base=."
             )
-        return self.prior.prior.over(levels)
+        return self
+
+    def over(self, levels: Sequence[pd.Index]) -> Hyperprior:
+        stated = self.stated()
+        if stated.pseudocounts is not None:
+            return Hyperprior.of_pseudocounts(levels, stated.pseudocounts)
+        if stated.prior is None:
+            return Hyperprior.of(levels, *stated._base_and_concentration())
+        hyperprior.require_two_levels(stated.prior, levels)
+        return Hyperprior(Layout.of(levels), conjugate=stated.prior)
 
     def past_fits(self) -> list[Any]:
         return [self.prior.fit, *self.prior.prior.past_fits()] if isinstance(self.prior, Past) else []

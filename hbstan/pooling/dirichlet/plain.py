@@ -1,6 +1,5 @@
 """The data for the plain twins of the models of counts."""
 
-from dataclasses import asdict
 from typing import Any
 
 from scipy import sparse
@@ -28,14 +27,6 @@ def _features(counts: sparse.csr_array, prior: Hyperprior) -> dict[str, Any]:
     sizes = {"C": counts.shape[0], "F": layout.tables, "L": layout.levels}
     spans = {"first": layout.starts + 1, "last": layout.starts + layout.sizes}
     return {**sizes, **spans, "counts": whole_counts(counts), "base_pseudocounts": _base_prior(prior)}
-
-
-def hierarchical_beta(successes: Array, trials: Array, prior: Hyperprior) -> PlainProgram:
-    if prior.logit_t is None:
-        no_twin("a base whose prior is not LogitStudentT")
-    base = {f"base_{name}": value for name, value in asdict(prior.logit_t).items()}
-    counts = {"G": len(trials), "successes": whole_counts(successes), "trials": whole_counts(trials)}
-    return plain_program("hierarchical_beta", **counts, **base, **_spread_prior(prior))
 
 
 def dirichlet_multinomial(counts: sparse.csr_array, prior: Hyperprior) -> PlainProgram:

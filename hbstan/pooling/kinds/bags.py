@@ -1,7 +1,7 @@
 """The fit of groups' counts over the levels of one feature."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy import sparse
 from hbstan import budgets
 from hbstan.errors import DataError, OptionError, advice, check_whole
 from hbstan.mcmc.sampling import Settings, label_rng
+from hbstan.pooling import conflicts
 from hbstan.pooling.kinds.fit import GroupedFit, KindOptions
 from hbstan.tables import counts, frames, labels
 from hbstan.tables.labels import label_texts
@@ -110,7 +111,13 @@ def fit_bags(
         raise DataError(
             f"There must be at least two levels, not {tally.levels.tolist()}." + advice("Declare them in {}.", "levels")
         )
-    return BagsFit.learnt(columns, [tally], kinds, options, settings)
+    if any(each.shown_kinds is not None for each in past):
+        raise OptionError("A model with kinds cannot be a prior. Fit one to the groups of the kind that you mean.")
+    fit = BagsFit.learnt(columns, [tally], kinds, options, settings)
+    if not past:
+        return fit
+    shares = replace(fit.distributions()[0].shares(), labels=labels.crossed(tally.groups, tally.levels))
+    return replace(fit, run=fit.run.with_problems(conflicts.overruled(shares)))
 
 
 def _listed(kind: Any) -> bool:

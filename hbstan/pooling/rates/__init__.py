@@ -1,1 +1,0 @@
-"""Rates of groups that may be nested, and may have covariates and expected counts."""
