@@ -213,10 +213,10 @@ def _sizes(table: pd.DataFrame) -> pd.Series:
 
 
 def _by_size(ax: Any, size: pd.Series, label: str, sampled: str) -> Any:
-    from matplotlib.ticker import LogFormatter
-
     ax.set(xscale="log", xlabel=_SIZES[str(size.name)] + sampled, ylabel=label)
     ax.xaxis.set_major_formatter("{x:,.12g}")
-    ax.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
+    low, high = ax.get_xlim()
+    few_decades = high < 50 * low
+    ax.xaxis.set_minor_formatter(lambda x, _: f"{x:,.12g}" * (few_decades and (high < 5 * low or f"{x:e}"[0] in "25")))
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize=9)
     return ax
