@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hbstan.models.hierarchical_normal import HierarchicalNormal as HierarchicalNormal
     from hbstan.models.hierarchical_poisson import HierarchicalPoisson as HierarchicalPoisson
     from hbstan.models.multilevel_regression import MultilevelRegression as MultilevelRegression
+    from hbstan.models.multinomial_naive_bayes import MultinomialNaiveBayes as MultinomialNaiveBayes
     from hbstan.models.naive_bayes import NaiveBayes as NaiveBayes
     from hbstan.models.nested_regression import NestedRegression as NestedRegression
     from hbstan.models.neural_classifier import NeuralClassifier as NeuralClassifier

@@ -1,22 +1,31 @@
 """Small array tools that every layer uses."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hbstan.budgets import CACHE_CELLS
+from hbstan.budgets import CACHE_CELLS, MOST_THREADS
 
 Array = NDArray[Any]
+T = TypeVar("T")
 
 
 def blocks(length: int, width: int, cells: int = CACHE_CELLS) -> Iterator[slice]:
     """Slices of `length` rows, so that rows x `width` stays near `cells`."""
     step = max(1, cells // max(width, 1))
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def side_by_side(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """In threads, for work that is mostly on large arrays, during which NumPy lets other threads run."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+        return list(pool.map(work, items))
 
 
 def distinct(*columns: Array) -> tuple[Array, Array]:

@@ -38,6 +38,7 @@ RANKS = Budget(1e8, 200, 4000)
 BEST = Budget(2e6, 0, 400_000)  # and never fewer than for ranks
 FUTURE_COUNTS = Budget(2e7, 500, 20_000)
 NAIVE_BAYES_INTERVALS = Budget(3e7, 100, 1000)
+WORD_INTERVAL_DRAWS = 200
 
 # Members of a family that stand for a group's mixture over the draws, for so many groups.
 MIXTURE_CELLS = Budget(500_000, 4, 144)
@@ -94,7 +95,8 @@ PLOTTED_PAIRS = 400  # the side of a plot of which groups go together
 PLOTTED_RANKS = 1000
 FUNNEL_POINTS = 2000  # that each have limits of their own
 
-# The numbers in one working array.
+# The numbers in one working array, and how many are worked on at once.
+MOST_THREADS = 4
 CACHE_CELLS = 2**17  # these stay in the processor's cache
 SOFTMAX_LOGIT_CELLS = 2**16
 NETWORK_LOGIT_CELLS = 2**18

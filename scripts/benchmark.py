@@ -9,7 +9,7 @@ import secrets
 import warnings
 from pathlib import Path
 
-from benchmarks import against_peers, footprints, multilevel, operations, workloads
+from benchmarks import against_peers, footprints, league, multilevel, operations, workloads
 from benchmarks.timing import row
 
 from hbstan.engine.build import build_all
@@ -21,6 +21,7 @@ TABLES = {
     ),
     ("Job", "Tool", "Fit", "Predict", "Accuracy", "Log loss"): against_peers.PREDICTORS,
     ("Job", "Seconds", "Peak GB", "Result"): (*footprints.JOBS, multilevel.crossed),
+    league.HEADER: (league.league,),
     operations.HEADER: (operations.operations,),
 }
 
@@ -33,6 +34,8 @@ def main() -> None:
         "--seed", type=int, default=secrets.randbelow(10**6), help="of the simulated data; fresh by default"
     )
     parser.add_argument("--models", nargs="+", choices=list(workloads.WORKLOADS), help="for the operations job")
+    parser.add_argument("--tools", nargs="+", choices=list(league.TOOLS), help="for the league job")
+    parser.add_argument("--halves", nargs="+", choices=list(league.HALVES), help="for the league job")
     parser.add_argument("--limit", type=float, default=90, help="seconds after which a peer is stopped (90)")
     for name in ("kidney", "mnist", "letter"):
         parser.add_argument(f"--{name}", type=Path, metavar="PATH", help="real data in place of a stand-in")

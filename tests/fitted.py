@@ -86,6 +86,11 @@ CASES = {
         "Overhypothesis", (hb.example("shape_bias").drop(columns="category"),), lambda m: m.same_category()
     ),
     "naive_bayes": _classifier("NaiveBayes"),
+    "words": Case(
+        "MultinomialNaiveBayes",
+        (list(map(" ".join, TEXT)), ["cat", "cat", "dog", "dog", "cat"] * 2),
+        lambda m: m.predict_proba(["the dog flew", ""]),
+    ),
     "tabular": _classifier("TabularClassifier", bins=3),
     "softmax": _classifier("SoftmaxRegression", varying={"sex": ["body_mass_g"]}, scale=hb.priors.HalfNormal(0.5)),
     "neural": _classifier("NeuralClassifier", hidden=3),

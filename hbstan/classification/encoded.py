@@ -49,11 +49,10 @@ class EncodedRows:
         labels.locate(features.columns, pd.Index(categorical), "feature")
         numeric = measurements.numeric_columns(rows, counts, categorical)
         try:
-            encoding = Features.of(rows, numeric, total)
+            encoding = Features.of(rows, numeric, total, gaps=True)
         except DataError:
-            Features.of(
-                features[share > 0], numeric
-            )  # in the user's order, so that the error names their first bad row
+            # In the user's order, so that the error names their first bad row.
+            Features.of(features[share > 0], numeric, gaps=True)
             raise
         return EncodedRows(rows, counts[:, used], total, classes[used].to_numpy(), many_labels, encoding, given)
 

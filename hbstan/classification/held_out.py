@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from hbstan.arrays import Array
 
@@ -47,6 +47,18 @@ class HeldOut:
         truth = np.column_stack([(total[:, None] - counts).ravel(), counts.ravel()])
         chance = np.column_stack([1 - probability.ravel(), probability.ravel()])
         return HeldOut.of(chance, truth, pd.Index(["no", "yes"], name="label"), f"{method}, per label")
+
+
+def are_repeats(weight: Array) -> bool:
+    """Whether weights count identical rows, one of which can be left out. Other weights leave with their row."""
+    return bool(len(weight) and weight.min() == 1 and (weight % 1 == 0).all())
+
+
+def tempered(
+    log_prior: Array, log_likelihood: Array, label: Array, weight: Array, temperature: float, classes: pd.Index
+) -> HeldOut:
+    truth = (label[:, None] == np.arange(len(classes))) * weight[:, None]
+    return HeldOut.of(softmax(log_prior + log_likelihood / temperature, axis=1), truth, classes, "leave-one-out")
 
 
 def learn_temperature(log_prior: Array, log_likelihood: Array, label: Array, weight: Array) -> float:

@@ -29,7 +29,6 @@ class LogitFit(ClassifierFit):
     weight: float
     many_labels: bool  # each class is then a label with a sigmoid of its own
     draws: Any
-    takes_missing_numbers = False
 
     def logits(self, frame: pd.DataFrame, draws: Any, dtype: Any, joint: bool = False) -> Iterator[Array]:
         """Successive blocks of rows, as (rows, classes, draws). Only `joint` draws keep unseen levels apart."""
@@ -167,7 +166,7 @@ class LogitFit(ClassifierFit):
     def _fields_from(cls, record: Record) -> dict[str, Any]:
         data = record["data"]
         return super()._fields_from(record) | {
-            "encoding": Features(**data["encoding"]),
+            "encoding": Features(**{"gaps": []} | data["encoding"]),
             "weight": data["weight"],
             "many_labels": data["many_labels"],
         }

@@ -17,6 +17,7 @@ from hbstan.tables import labels
 
 MODELS = {
     "naive-bayes": "NaiveBayes",
+    "multinomial-naive-bayes": "MultinomialNaiveBayes",
     "tabular": "TabularClassifier",
     "softmax": "SoftmaxRegression",
     "neural": "NeuralClassifier",
@@ -25,15 +26,13 @@ MODELS = {
 
 def classify(session: Session) -> int:
     args, many_labels = session.args, len(session.args.target) > 1
-    if (many_labels or args.hidden is not None) and args.model != "neural":
-        raise OptionError("--hidden, and several --target columns (many labels), need --model neural.")
-    reader = session.reader([*args.target, args.weight, *(args.features or [])])
+    model = _model(session)
+    reader = session.reader([*args.target, args.weight, *(args.text or args.features or [])])
     roles = roles_of(**{"number" if many_labels else "category": args.target}) | roles_of(weight=args.weight)
-    features = [name for name in chosen_features(session, reader, list(roles)) if name not in roles]
-    chunks = reader.chunks(roles | feature_roles(session, reader, features))
-    model = getattr(hb, MODELS[args.model])(
-        **session.sampler_options(), **({} if args.hidden is None else {"hidden": args.hidden})
-    )
+    features = [name for name in args.text or chosen_features(session, reader, list(roles)) if name not in roles]
+    if type(model).__name__ == "MultinomialNaiveBayes":
+        roles |= roles_of(**{"copy" if args.text else "number": features})
+    chunks = reader.chunks(roles | feature_roles(session, reader, [name for name in features if name not in roles]))
     start = list(itertools.islice(chunks, 2))
     if len(start) > 1 and hasattr(model, "partial_fit"):  # counts stream, and leave-one-out needs no refits
         model.fit(itertools.chain(start, chunks), args.target[0], args.weight)
@@ -49,6 +48,18 @@ def classify(session: Session) -> int:
         _cross_validated(model, *data, check_whole("--folds", args.folds, 2)) if args.folds else model.held_out_.scores
     )
     return session.deliver(model, [scores.rename_axis("held out by")])
+
+
+def _model(session: Session) -> Any:
+    args = session.args
+    name = args.model or ("multinomial-naive-bayes" if args.text else "naive-bayes")
+    if (len(args.target) > 1 or args.hidden is not None) and name != "neural":
+        raise OptionError("--hidden, and several --target columns (many labels), need --model neural.")
+    if args.text and (name != "multinomial-naive-bayes" or args.features):
+        raise OptionError("--text takes the place of --features, and needs --model multinomial-naive-bayes.")
+    options = {"hidden": args.hidden, "method": args.method and args.method.replace("-", "_")}
+    given = {option: value for option, value in options.items() if value is not None}
+    return getattr(hb, MODELS[name])(**session.sampler_options(), **given)
 
 
 def _cross_validated(model: Any, X: pd.DataFrame, y: Any, weight: pd.Series | None, folds: int) -> pd.DataFrame:

@@ -241,7 +241,10 @@ def _classify(commands: Any) -> None:
     example = "hbstan classify example:house_votes --target party --model naive-bayes --save votes.hbstan"
     parser = _command(commands, "classify", "Fit a classifier, and cross-validate it.", example)
     parser.add_argument("--target", **_COLUMNS, required=True, help="the classes, or a 0/1 column per label")
-    parser.add_argument("--model", choices=["naive-bayes", "tabular", "softmax", "neural"], default="naive-bayes")
+    models = ["naive-bayes", "multinomial-naive-bayes", "tabular", "softmax", "neural"]
+    parser.add_argument("--model", choices=models, help="by default naive-bayes, or its multinomial form for --text")
+    parser.add_argument("--method", metavar="NAME", help="the model's own, such as nuts or map (auto)")
+    parser.add_argument("--text", **_COLUMNS, help="classify by the words in these columns")
     parser.add_argument("--features", **_COLUMNS, help="by default, all the other columns")
     parser.add_argument("--ignore", **_COLUMNS, default=[], help="columns to leave out, such as identifiers")
     parser.add_argument("--categorical", **_COLUMNS, default=[], help="numbers that are labels")

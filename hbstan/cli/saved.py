@@ -68,7 +68,7 @@ def _labelled(results: pd.DataFrame, rows: pd.DataFrame, keep: list[str]) -> pd.
 
 def _feature_roles(schema: Schema) -> dict[Any, Role]:
     numeric = [name for name, each in schema.labels.items() if bins.is_binned(each) or frames.is_number_column(each)]
-    return roles_of(category=list(schema.labels), measure=[*numeric, *schema.numbers])
+    return roles_of(copy=schema.texts, category=list(schema.labels), measure=[*numeric, *schema.numbers])
 
 
 def _classes(session: Session, model: Any) -> Tables:

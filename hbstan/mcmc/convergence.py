@@ -6,7 +6,7 @@ ArviZ has the same statistics, but importing it takes longer than a small fit, a
 import numpy as np
 from scipy.special import ndtri
 
-from hbstan.arrays import Array, blocks, quantiles
+from hbstan.arrays import Array, blocks, quantiles, side_by_side
 
 
 def convergence(draws: Array) -> Array:
@@ -18,8 +18,9 @@ def convergence(draws: Array) -> Array:
         return result
     size = 2 * chains * half
     scores = ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))  # by twice the rank: ties share one
-    with np.errstate(all="ignore"):
-        for block in blocks(quantities, size):
+
+    def fill(block: slice) -> None:
+        with np.errstate(all="ignore"):
             values = np.concatenate([draws[:, :half, block], draws[:, -half:, block]]).transpose(2, 0, 1).copy()
             low, median, high = quantiles(values.reshape(len(values), 1, 1, -1), [0.05, 0.5, 0.95])
             bulk = _normal_scores(values, scores)
@@ -27,6 +28,8 @@ def convergence(draws: Array) -> Array:
             result[block, 1] = _ess(bulk)
             result[block, 2] = np.fmin(_ess((values <= low) * 1.0), _ess((values <= high) * 1.0))
             result[block][~np.isfinite(values).all(axis=(1, 2)) | (np.ptp(values, axis=(1, 2)) == 0)] = np.nan
+
+    side_by_side(fill, blocks(quantities, size))
     return result
 
 

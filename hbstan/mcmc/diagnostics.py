@@ -102,7 +102,18 @@ def diagnose(
     method: str, names: Sequence[str], draws: Array, divergences: int = 0, limits: Limits = STRICT
 ) -> Diagnostics:
     """Check draws shaped (chains, draws, quantities)."""
-    table = pd.DataFrame(convergence(draws), pd.Index(names, name="quantity"), _COLUMNS)
+    return judged(method, mixing(names, draws), divergences, limits)
+
+
+def mixing(names: Sequence[str], draws: Array) -> pd.DataFrame:
+    return pd.DataFrame(convergence(draws), pd.Index(names, name="quantity"), _COLUMNS)
+
+
+def has_mixed(table: pd.DataFrame, limits: Limits = STRICT) -> Array:
+    return ((table["r_hat"] <= limits.r_hat) & (table[_COLUMNS[1:]] >= limits.ess).all(axis=1)).to_numpy()
+
+
+def judged(method: str, table: pd.DataFrame, divergences: int = 0, limits: Limits = STRICT) -> Diagnostics:
     problems = []
     if divergences:
         problems.append(

@@ -7,6 +7,7 @@ MODULES = {
     "DirichletMultinomial": "dirichlet_multinomial",
     "Overhypothesis": "overhypothesis",
     "NaiveBayes": "naive_bayes",
+    "MultinomialNaiveBayes": "multinomial_naive_bayes",
     "ProductOfCategoricals": "product_of_categoricals",
     "TabularClassifier": "tabular_classifier",
     "SoftmaxRegression": "softmax_regression",

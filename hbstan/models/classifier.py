@@ -163,7 +163,7 @@ class Classifier(EstimatorMixin, ClassifierMixin, Model[C], BaseEstimator):
         X
             Rows x features. Named columns are matched by name.
         costs
-            Actions x true classes.
+            Actions x true classes: labelled, or an array in the order of `classes_`. They may vary by row.
         all_actions
             Add every action's expected cost.
         class_prior

@@ -12,7 +12,8 @@ import pandas as pd
 from hbstan import budgets
 from hbstan.arrays import Array, blocks, triangular_factor
 from hbstan.errors import DataError
-from hbstan.tables.features import Features, number_matrix
+from hbstan.tables import frames
+from hbstan.tables.features import MISSING, Features
 
 MOST_DESIGN_CELLS = 1_000_000_000
 _DEPENDENT = 1e-11
@@ -20,7 +21,7 @@ _DEPENDENT = 1e-11
 
 @dataclass(frozen=True)
 class Shared:
-    """Effects that all rows share: of the standardised numbers, and then of the levels of categorical columns."""
+    """Effects that all rows share: of standardised numbers, of categorical columns' levels, and of missing numbers."""
 
     features: Features
     left_out: tuple[Any, ...] = ()  # categorical columns whose effects are varying terms
@@ -38,7 +39,11 @@ class Shared:
 
     @property
     def width(self) -> int:
-        return max([len(self.features.numeric), *(span.stop for span in self.spans.values())])
+        return max([len(self.features.numeric), *(span.stop for span in self.spans.values())]) + len(self._gaps)
+
+    @property
+    def _gaps(self) -> list[Any]:
+        return self.features.gaps or []
 
     @property
     def units(self) -> Array:
@@ -49,7 +54,8 @@ class Shared:
         levels = (
             (name, level) for name in self.spans for level in self.features.level_names(name)[self.has_reference :]
         )
-        return [*map(str, self.features.numeric), *(f"{name}={level}" for name, level in levels)]
+        indicators = [*levels, *((name, MISSING) for name in self._gaps)]
+        return [*map(str, self.features.numeric), *(f"{name}={level}" for name, level in indicators)]
 
     def contrasts(self, coef: Array) -> tuple[list[str], Array]:
         """Names and values, along the last axis: numbers' effects per unit, and levels against their column's first."""
@@ -66,12 +72,14 @@ class Shared:
             raise features.too_large(
                 f"{len(frame):,} rows x {self.width:,} terms is past the limit of {MOST_DESIGN_CELLS:,}."
             )
-        values, matrix = number_matrix(frame, features.numeric), np.zeros((len(frame), self.width), dtype)
+        values, matrix = features.numbers(frame), np.zeros((len(frame), self.width), dtype)
         for block in blocks(*values.shape):
             matrix[block, : values.shape[1]] = (values[block] - features.centre) / features.spread
         for name, span in self.spans.items():
             codes = features.codes(frame, name) - self.has_reference
             matrix[np.flatnonzero(codes >= 0), span.start + codes[codes >= 0]] = 1
+        for position, name in enumerate(self._gaps, self.width - len(self._gaps)):
+            matrix[:, position] = frames.column(frame, name).isna()
         return matrix
 
     def matrix_of_seen(self, frame: pd.DataFrame) -> Array:

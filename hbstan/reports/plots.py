@@ -216,7 +216,7 @@ def _by_size(ax: Any, size: pd.Series, label: str, sampled: str) -> Any:
     ax.set(xscale="log", xlabel=_SIZES[str(size.name)] + sampled, ylabel=label)
     ax.xaxis.set_major_formatter("{x:,.12g}")
     low, high = ax.get_xlim()
-    few_decades = high < 50 * low
-    ax.xaxis.set_minor_formatter(lambda x, _: f"{x:,.12g}" * (few_decades and (high < 5 * low or f"{x:e}"[0] in "25")))
+    labelled = "23456789" if high < 5 * low else "25" if high < 50 * low else ""
+    ax.xaxis.set_minor_formatter(lambda x, _: f"{x:,.12g}" if f"{x:e}"[0] in labelled else "")
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize=9)
     return ax

@@ -1,6 +1,7 @@
 """Turn the columns of a table into standardised numbers and category codes."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,31 @@ LEAST_INDICATOR_SD = 0.3
 ROUNDING_STEPS = 8  # values no more than this many floats apart differ only by rounding
 
 
-def number_matrix(frame: pd.DataFrame, names: list[Any]) -> Array:
-    """The columns as one matrix, which is a view of the frame where possible."""
+def number_matrix(frame: pd.DataFrame, names: list[Any], fill: Array | None = None) -> Array:
+    """The columns as one matrix, which is a view of the frame where possible. `fill` stands in for missing values."""
     if list(frame.columns) != names:
         frame = pd.DataFrame({name: frames.column(frame, name).array for name in names}, frame.index)
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
         values = frame.to_numpy()
         if values.dtype.kind in "biu" or (values.dtype.kind == "f" and np.isfinite(values).all()):
             return values
-    return np.column_stack([measurements.numbers(frame[name]) for name in names])
+    if fill is None:
+        return np.column_stack([measurements.numbers(frame[name]) for name in names])
+    values = np.tile(fill, (len(frame), 1))
+    for position, name in enumerate(names):
+        if (known := frame[name].notna().to_numpy()).any():
+            values[known, position] = measurements.numbers(frame[name][known])
+    return values
+
+
+def _with_gaps_filled(values: Array, share: Array) -> tuple[Array, Array]:
+    """By each column's mean; and which columns had any."""
+    is_missing = np.isnan(values)
+    has_gaps = np.asarray(is_missing.any(axis=0))
+    for column in np.flatnonzero(has_gaps):
+        known = ~is_missing[:, column]
+        values[~known, column] = np.average(values[known, column], weights=share[known]) if known.any() else 0
+    return values, has_gaps
 
 
 def _centre_and_spread(values: Array, share: Array, rounding: Array) -> tuple[Array, Array]:
@@ -55,18 +72,27 @@ class Features:
     spread: Array
     levels: dict[Any, pd.Index]
     has_missing: dict[Any, bool]  # if so, missing is one more level, the last
+    gaps: list[Any] | None = None  # the numeric columns that had missing values; None if those are refused
 
     @staticmethod
-    def of(frame: pd.DataFrame, numeric: list[Any], weight: Array | None = None) -> "Features":
-        """The columns that are not `numeric` hold labels."""
+    def of(frame: pd.DataFrame, numeric: list[Any], weight: Array | None = None, gaps: bool = False) -> "Features":
+        """The columns that are not `numeric` hold labels. With `gaps`, a missing number counts as the mean."""
         share = np.full(len(frame), 1 / len(frame)) if weight is None else weight / weight.sum()
         rounding = ROUNDING_STEPS * np.array([_precision(dtype) for dtype in frame.dtypes.loc[numeric]])
-        centre, spread = _centre_and_spread(number_matrix(frame, numeric), share, rounding)
+        values, has_gaps = _with_gaps_filled(
+            number_matrix(frame, numeric, np.full(len(numeric), np.nan) if gaps else None), share
+        )
+        centre, spread = _centre_and_spread(values, share, rounding)
         levels, has_missing = {}, {}
         for name in frame.columns.drop(numeric):
             codes, seen = labels.factorise(frame[name])
             levels[name], has_missing[name] = seen[labels.sort_order(seen)], bool((codes < 0).any())
-        return Features(numeric, centre, spread, levels, has_missing)
+        return Features(
+            numeric, centre, spread, levels, has_missing, list(compress(numeric, has_gaps)) if gaps else None
+        )
+
+    def numbers(self, frame: pd.DataFrame) -> Array:
+        return number_matrix(frame, self.numeric, None if self.gaps is None else self.centre)
 
     def too_large(self, problem: str) -> DataError:
         """An error that names the likeliest cause."""

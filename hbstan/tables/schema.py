@@ -33,6 +33,8 @@ class Schema:
         For sequences, whether every token is one character.
     optional
         For a formula, the columns of `labels` that hold only groups, and may be left out for new ones.
+    texts
+        The features that hold free text.
     """
 
     task: Task
@@ -43,3 +45,4 @@ class Schema:
     counts: pd.DataFrame = field(default_factory=pd.DataFrame)
     characters: bool = False
     optional: list[Any] = field(default_factory=list)
+    texts: list[Any] = field(default_factory=list)

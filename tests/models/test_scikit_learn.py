@@ -17,6 +17,7 @@ CLASSIFIERS = ["naive_bayes", "tabular", "softmax", "neural"]
 @parametrize_with_checks(
     [
         hb.NaiveBayes(**QUICK),
+        hb.MultinomialNaiveBayes(**QUICK),
         hb.TabularClassifier(**QUICK),
         hb.ProductOfCategoricals(**QUICK),
         hb.SoftmaxRegression(**QUICK),

@@ -144,7 +144,7 @@ def test_costs():
     for probabilities, costs, message in [
         (equal, COSTS.drop(columns="covid"), "covid"),
         (equal * 2, COSTS, "not 1"),
-        (equal, COSTS.to_numpy(), "labels"),
+        (equal, COSTS.to_numpy()[:, :2], "shape"),
     ]:
         with pytest.raises(hb.DataError, match=message):
             hb.decide(probabilities, costs)

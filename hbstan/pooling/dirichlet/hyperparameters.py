@@ -5,20 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from hbstan import budgets
 from hbstan.arrays import Array
 from hbstan.errors import DataError, option
 from hbstan.mcmc import sampling
-from hbstan.mcmc.diagnostics import Diagnostics
+from hbstan.mcmc.diagnostics import Diagnostics, has_mixed, judged, mixing
 from hbstan.mcmc.draws import Run, thinned, unsampled
+from hbstan.pooling.dirichlet import direct
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
 from hbstan.pooling.dirichlet.likelihood import Statistics
 from hbstan.pooling.dirichlet.rising import Nodes
 from hbstan.pooling.dirichlet.whitening import WELL_DETERMINED, HyperparameterMap, Mode, find_mode, whiten
 
 MOST_BASE_DRAWS = 200_000_000
+_LONGER = 6  # times as many steps
 _POINT_NOTE = "The hyperparameters are point estimates, so intervals leave out their uncertainty."
 
 
@@ -79,6 +82,8 @@ def fit_hyperparameters(
     if method == "auto" and len(statistics.nodes.owner) + 8 * layout.levels > budgets.DIRICHLET_NUTS_TERMS:
         at_mode = Hyperparameters(mode.log_base[None], prior.log_concentration(mode.free, mode.log_base)[None])
         return at_mode, unsampled("mode", _POINT_NOTE, 'The table is large; method="nuts" samples them instead.')
+    if method == "auto" and prior.on_spread and prior.logit_t is None:
+        return _sample_apart(counts, statistics, prior, mode, settings, names)
     return _sample(statistics, prior, mode, settings, names)
 
 
@@ -135,12 +140,49 @@ def stan_data(statistics: Statistics, whitening: HyperparameterMap) -> dict[str,
     }
 
 
+def _watched(prior: Hyperprior) -> Array:
+    """Of the levels, and then the tables."""
+    layout = prior.layout
+    watched = np.repeat([prior.fixed_base is None, prior.fixed_concentration is None], [layout.levels, layout.tables])
+    watched[layout.starts[layout.sizes == 2] + 1] = False  # the second of two levels repeats the first
+    return watched
+
+
+def _sample_apart(
+    counts: sparse.csr_array,
+    statistics: Statistics,
+    prior: Hyperprior,
+    mode: Mode,
+    settings: sampling.Settings,
+    names: Sequence[str],
+    thin: int = 1,
+) -> tuple[Hyperparameters, Run]:
+    """Tables are independent, so only those that have not mixed are sampled again: for longer, and then by NUTS."""
+    layout, watched, every_name = prior.layout, _watched(prior), np.array(names, dtype=object)
+    log_base, log_concentration, lp = direct.sample(
+        statistics, direct.find_proposal(statistics, prior, mode), settings, thin
+    )
+    values, owner = Hyperparameters(log_base, log_concentration), np.append(layout.table, np.arange(layout.tables))
+    drawn = np.hstack([log_base, log_concentration])[:, watched].reshape(settings.chains, settings.draws, -1)
+    table, is_stuck = mixing(every_name[watched].tolist(), drawn), np.zeros(layout.tables, dtype=bool)
+    is_stuck[owner[watched][~has_mixed(table)]] = settings.can_pass()
+    run = Run(judged("metropolis", table), {"lp": lp.sum(axis=1).reshape(settings.chains, -1)})
+    if not is_stuck.any():
+        return values, run
+    levels, prior = is_stuck[layout.table], prior.taken(np.flatnonzero(is_stuck))
+    statistics, stuck_names = Statistics.of(counts[:, levels], prior.layout), every_name[is_stuck[owner]].tolist()
+    problem = statistics, prior, find_mode(statistics, prior), settings, stuck_names
+    again, last = _sample_apart(counts[:, levels], *problem, _LONGER) if thin == 1 else _sample(*problem)
+    log_base[:, levels], log_concentration[:, is_stuck] = again.log_base, again.log_concentration
+    table = pd.concat([table[~is_stuck[owner[watched]]], last.diagnostics.table])
+    return values, Run(replace(last.diagnostics, table=table), last.stats)
+
+
 def _sample(
     statistics: Statistics, prior: Hyperprior, mode: Mode, settings: sampling.Settings, names: Sequence[str]
 ) -> tuple[Hyperparameters, Run]:
-    layout, whitening = prior.layout, whiten(statistics, prior, mode)
-    watched = np.repeat([prior.fixed_base is None, prior.fixed_concentration is None], [layout.levels, layout.tables])
-    watched[layout.starts[layout.sizes == 2] + 1] = False  # the second of two levels repeats the first
+    whitening = whiten(statistics, prior, mode)
+    watched = _watched(prior)
 
     def monitor(output: sampling.Output) -> tuple[Sequence[str], Array]:
         return [name for name, watch in zip(names, watched) if watch], np.hstack(whitening(output["z"]))[:, watched]

@@ -1,6 +1,7 @@
 """The Dirichlet-multinomial likelihood in NumPy: pooled for finding modes, and per group for checks."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -40,11 +41,18 @@ class Statistics:
         )
         return Statistics(layout, total, groups, pooled_nodes(cells.col, cells.data))
 
+    @cached_property
+    def _by_table(self) -> sparse.csr_array:
+        """Adds the nodes' terms into their tables. Those of a group's total are denominators."""
+        layout, owner = self.layout, self.nodes.owner
+        weight = np.where(owner < layout.levels, self.nodes.weight, -self.nodes.weight)
+        table = np.append(layout.table, np.arange(layout.tables))[owner]
+        return sparse.csr_array((weight, (table, np.arange(len(owner)))), (layout.tables, len(owner)))
+
     def log_likelihood(self, log_base: Array, log_concentration: Array) -> Array:
-        """Per table, without the multinomial coefficients."""
-        layout = self.layout
-        rising = self.nodes.sums(np.log1p(self._ratios(log_base, log_concentration)), layout.levels + layout.tables)
-        return layout.sum(self.level_total * log_base + rising[: layout.levels]) - rising[layout.levels :]
+        """Per table, without the multinomial coefficients; for one point, or for a row of each argument per point."""
+        ratios = self._ratios(log_base, log_concentration)
+        return self.layout.sum(self.level_total * log_base) + (self._by_table @ np.log1p(ratios, out=ratios)).T
 
     def information(self, log_base: Array, log_concentration: Array) -> tuple[Array, Array]:
         """The slope and the curvature that each level's counts give its log shape."""
@@ -54,8 +62,9 @@ class Statistics:
         return self.level_groups + slope, self.level_groups + curvature
 
     def _ratios(self, log_base: Array, log_concentration: Array) -> Array:
-        inverse = np.exp(-log_shapes(self.layout, log_base, log_concentration).clip(-600))
-        return self.nodes.position * inverse[self.nodes.owner]
+        """With the nodes first."""
+        inverse = np.exp(-log_shapes(self.layout, log_base, log_concentration).T.clip(-600), order="C")
+        return (inverse[self.nodes.owner].T * self.nodes.position).T
 
 
 class GroupLikelihood:

@@ -9,12 +9,13 @@ import pandas as pd
 from scipy.special import log_softmax, rel_entr, softmax
 
 from hbstan import budgets
-from hbstan.arrays import Array, blocks, evenly, quantiles
+from hbstan.arrays import Array, blocks, distinct, evenly, quantiles
 from hbstan.classification.fit import ClassifierFit
-from hbstan.classification.held_out import HeldOut, learn_temperature
+from hbstan.classification.held_out import HeldOut, are_repeats, learn_temperature, tempered
 from hbstan.errors import OptionError, check_between, check_whole
 from hbstan.mcmc.draws import Variable, tails
 from hbstan.mcmc.sampling import Settings
+from hbstan.pooling.family import updated
 from hbstan.pooling.features.rows import TableOptions, TrainingRows
 from hbstan.pooling.features.tables import FeatureTables
 from hbstan.saving.codec import Record
@@ -120,15 +121,20 @@ class NaiveBayesOptions(TableOptions):
     class_pseudocounts: Any
     temperature: Any
 
+    def checked(self) -> tuple[float, float | None]:
+        """The class pseudocounts, and the temperature unless it is to be learnt."""
+        pseudocounts = self.class_pseudocounts and check_between("class_pseudocounts", self.class_pseudocounts)
+        if self.temperature == "learn":
+            return pseudocounts, None
+        return pseudocounts, check_between('temperature, unless it is "learn",', self.temperature)
+
 
 def fit_naive_bayes(
     rows: TrainingRows, options: NaiveBayesOptions, settings: Settings, before: NaiveBayesFit | None, classes: Any
 ) -> NaiveBayesFit:
     """To these rows and those `before`, whose temperature is kept."""
-    pseudocounts = options.class_pseudocounts and check_between("class_pseudocounts", options.class_pseudocounts)
-    temperature = 1.0 if before is None else before.temperature
-    if options.temperature != "learn":
-        temperature = check_between('temperature, unless it is "learn",', options.temperature)
+    pseudocounts, given = options.checked()
+    temperature = given or (1.0 if before is None else before.temperature)
     data, again = remembering(rows.data, int(budgets.NAIVE_BAYES_HELD_OUT_ROWS.most))
     tables, run = FeatureTables.learnt(
         replace(rows, data=data), options, settings, before.tables if before else None, classes
@@ -139,9 +145,7 @@ def fit_naive_bayes(
         temperature = learn_temperature(log_prior, log_likelihood, label, weight)
     held_out = HeldOut() if before is None else before.held_out
     if len(label):
-        probability = softmax(log_prior + log_likelihood / temperature, axis=1)
-        truth = (label[:, None] == np.arange(len(classes))) * weight[:, None]
-        held_out = HeldOut.of(probability, truth, pd.Index(classes, name="class"), "leave-one-out")
+        held_out = tempered(log_prior, log_likelihood, label, weight, temperature, pd.Index(classes, name="class"))
     return NaiveBayesFit(
         run=run,
         settings=settings,
@@ -159,12 +163,11 @@ def fit_naive_bayes(
 def _left_out(rows: TrainingRows, tables: FeatureTables, smoothed: Array) -> tuple[Array, Array, Array, Array]:
     """For a sample of rows, each left out in turn: the classes' log priors and log likelihoods, its class and weight.
 
-    Leaving a row out only takes one count from its own class, so its prediction has a closed form.
+    Leaving a row out only takes counts from its own class, so its prediction has a closed form.
     """
     distributions, known = tables.distributions, tables.class_tally
-    unit = min(1.0, distributions.counts.data.min(initial=1))
     fewer = distributions.thinned(budgets.SHARE_MEANS.count_for(len(distributions)))
-    own_tables = log_tables(tables.by_feature(fewer.means(unit)))
+    own_tables = log_tables(tables.by_feature(fewer.means(1)))
     other_tables = log_tables(
         tables.probabilities if tables.estimate == "posterior" else tables.by_feature(fewer.means())
     )
@@ -174,18 +177,41 @@ def _left_out(rows: TrainingRows, tables: FeatureTables, smoothed: Array) -> tup
     def held_out(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> Array:
         wanted = min(most, int(np.ceil(share * weight.sum()))) if share < 1 else most
         chosen = np.sort(np.random.default_rng(0).choice(len(frame), min(wanted, len(frame)), replace=False))
-        label = labels.find(known.groups, classes[1])[classes[0][chosen]]
-        log_likelihood, own = np.zeros((len(chosen), len(smoothed))), np.zeros(len(chosen))
-        for codes, table, own_table in zip(tables.codes(frame.iloc[chosen]), other_tables, own_tables):
-            log_likelihood += table.take(codes, axis=0)
-            own += own_table[codes, label]
-        log_likelihood[np.arange(len(chosen)), label] = own
-        return np.column_stack([label, weight[chosen], log_likelihood])
+        label, codes = labels.find(known.groups, classes[1])[classes[0][chosen]], list(tables.codes(frame.iloc[chosen]))
+        log_likelihood = sum(table.take(each, axis=0) for each, table in zip(codes, other_tables))
+        if are_repeats(weight) or _are_cells(codes, weight[chosen]):
+            removed, own = np.ones(len(chosen)), sum(table[each, label] for each, table in zip(codes, own_tables))
+        else:
+            removed, own = weight[chosen], _without_rows(tables, codes, label, weight[chosen])
+        return np.column_stack([label, weight[chosen], removed, own, log_likelihood])
 
     results = rows.reduce(held_out, np.vstack)
-    label = results[:, 0].astype(int)
-    log_prior = np.log((smoothed - unit * (label[:, None] == np.arange(len(smoothed)))).clip(1e-300))
-    return log_prior, results[:, 2:], label, results[:, 1]
+    (label, weight, removed, own), log_likelihood = results[:, :4].T, results[:, 4:]
+    is_own = label[:, None] == np.arange(len(smoothed))
+    log_prior = np.log((smoothed - removed[:, None] * is_own).clip(1e-300))
+    return log_prior, np.where(is_own, own[:, None], log_likelihood), label.astype(int), weight
+
+
+def _are_cells(codes: list[Array], weight: Array) -> bool:
+    """Whether these are the counts of a cross-tabulation, where most rows' features recur under another class."""
+    if not len(weight) or (weight % 1).any():
+        return False
+    position = distinct(*codes)[1]
+    return bool(np.mean(np.bincount(position)[position] > 1) > 0.5)
+
+
+def _without_rows(tables: FeatureTables, codes: list[Array], label: Array, weight: Array) -> Array:
+    """Each row's log likelihood in its own class, with the whole of its weight taken out."""
+    values, result = tables.hyperparameters.thinned(budgets.SCREENING_DRAWS), np.zeros(len(label))
+    for each, tally, base, concentration in zip(
+        codes, tables.tallies, tables.by_feature(values.base), values.concentration.T
+    ):
+        counts, seen = tally.counts.toarray(), each >= 0
+        count, total = (
+            np.maximum(sums - weight, 0)[seen, None] for sums in (counts[label, each], counts.sum(axis=1)[label])
+        )
+        result[seen] += np.log(updated(base.T[each[seen]], concentration, count, total)[0].mean(axis=1).clip(1e-300))
+    return result
 
 
 def log_tables(tables: list[Array]) -> list[Array]:

@@ -12,6 +12,7 @@ from hbstan import budgets
 from hbstan.arrays import Array, evenly
 from hbstan.mcmc.diagnostics import diagnose
 from hbstan.mcmc.draws import Run
+from hbstan.mcmc.independence import WARMUP, independence_chains
 from hbstan.mcmc.sampling import Settings
 from hbstan.pooling.groups.draws import GroupDraws, Watch
 from hbstan.pooling.groups.problem import Problem
@@ -20,7 +21,6 @@ from hbstan.pooling.groups.slices import find_slices
 # Limits on the log weights: their sd, and how far any lies above their mean.
 _NEGLIGIBLE = 0.03, 0.5
 _CORRECTABLE = 0.25, 2.5  # beyond which tails that the proposal misses could go unnoticed
-_WARMUP = 20
 _EXTREMES = 4
 
 
@@ -34,7 +34,7 @@ def sample(problem: Problem, watch: Watch, settings: Settings) -> tuple[GroupDra
     """None where the proposal is too poor."""
     if (slices := find_slices(problem)) is None:
         return None
-    rng, shape = settings.rng(), (settings.chains, _WARMUP + settings.draws)
+    rng, shape = settings.rng(), (settings.chains, WARMUP + settings.draws)
     coef, log_precision, log_density = slices.draws(shape[0] * shape[1], rng)
 
     def log_weight(rows: Array | slice) -> Array:
@@ -47,10 +47,11 @@ def sample(problem: Problem, watch: Watch, settings: Settings) -> tuple[GroupDra
         method, kept, lp = "laplace", np.arange(len(order)).reshape(shape), log_density + typical.mean()
         notes = [f"The draws are from a nested Laplace approximation, within {typical.std():.3f} sd of the posterior."]
     elif _within(typical, checked, _CORRECTABLE) and _within(every := log_weight(slice(None)), every, _CORRECTABLE):
-        method, kept, lp, notes = "metropolis", _chains(every.reshape(shape), rng), log_density + every, []
+        method, lp, notes = "metropolis", log_density + every, []
+        kept = independence_chains(every.reshape(shape).T, rng).T + shape[1] * np.arange(shape[0])[:, None]
     else:
         return None
-    kept = kept[:, _WARMUP:]
+    kept = kept[:, WARMUP:]
     base, others = np.hsplit(coef[kept.ravel()], [1])
     draws = GroupDraws(base, others, problem.prior.log_concentration(log_precision[kept.ravel(), None], base))
     names, watched = watch(draws)
@@ -60,14 +61,3 @@ def sample(problem: Problem, watch: Watch, settings: Settings) -> tuple[GroupDra
 
 def _within(typical: Array, every: Array, limits: tuple[float, float]) -> bool:
     return bool(typical.std() < limits[0] and every.max() - typical.mean() < limits[1])
-
-
-def _chains(log_weight: Array, rng: np.random.Generator) -> Array:
-    """Which proposal each chain is at, step by step."""
-    bids = (log_weight + rng.standard_exponential(log_weight.shape)).ravel().tolist()
-    weights, states, state = log_weight.ravel().tolist(), [], 0
-    for proposal, bid in enumerate(bids):
-        if proposal % log_weight.shape[1] == 0 or bid > weights[state]:
-            state = proposal
-        states.append(state)
-    return np.reshape(states, log_weight.shape)
