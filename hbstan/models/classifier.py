@@ -196,7 +196,9 @@ class Classifier(EstimatorMixin, ClassifierMixin, Model[C], BaseEstimator):
         """
         stored = self._stored()
         if include_data and self.training_data_ is None:
-            raise DataError("The model does not hold its training rows: it was loaded, or fitted in parts.")
+            raise DataError(
+                "The model does not hold its training rows: it was loaded, or fitted to parts or documents."
+            )
         if include_data:
             stored.fields["training_data"] = self.training_data_
         codec.write(path, stored)

@@ -23,7 +23,7 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
     """Softmax regression on numbers and categories. Two classes are logistic regression.
 
     Coefficients sum to zero over the classes. An unseen level has an effect drawn from the prior; a missing
-    category is a level; a missing number is an error.
+    category is a level; a missing number is its column's mean, with an indicator.
 
     Parameters
     ----------

@@ -95,6 +95,8 @@ def test_a_bad_count_is_named():
 
 def test_the_command_takes_a_column_of_text(cli, file, tmp_path):
     data = texts()
+    data["text"] += "\n-- a proverb"
+    data.loc[0, "text"] = "worth 1,000 words\n-- a proverb"  # each of its lines could be a row
     path = file(data.to_csv(index=False))
     status, out, err = cli(
         "classify", path, "--target", "topic", "--text", "text", "--seed", 1, "--save", tmp_path / "m"

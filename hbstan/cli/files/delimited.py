@@ -23,6 +23,7 @@ from hbstan.errors import DataError
 
 _CHUNK_BYTES = 2**24
 _MOST_RAGGED_LINES = 100_000
+_PROSE_PER_LOOKALIKE = 10
 _MOST_CELL_CHARACTERS = 2**24
 _DELIMITERS = "\t;|, "  # of two that fit as well, the first is less likely to be part of the data
 _BREAK = r"\r\n|\r|\n"
@@ -86,21 +87,30 @@ def _fit(head: Head, delimiter: str, wanted: Sequence[str]) -> tuple[int, bool, 
 
 def _check_quotes(lines: Iterable[str], delimiter: str, first_line: int, is_whole: bool = True) -> None:
     """A quote that opens by accident takes in every line up to the next quote, and Arrow does not object."""
-    records, done = _records(lines, delimiter, strict=True), 0
+    records, done, like_rows, prose = _records(lines, delimiter, strict=True), 0, [], 0
     while True:
         try:
             row = next(records)
-            is_stray = records.line_num > done + 1 and _is_whole_rows(row, delimiter)
+            if records.line_num > done + 1 and _is_whole_rows(row, delimiter):
+                like_rows.append(first_line + done)
+            elif records.line_num > done + 1:
+                prose += 1
         except StopIteration:
-            return
+            break
         except csv.Error as error:
-            is_stray = is_whole if "end of data" in str(error) else records.line_num > done + 1
-        if is_stray:
-            raise DataError(
-                f'Line {first_line + done} opens a quote (") that takes in the lines after it. '
-                'Close it or remove it; a quote within a value is written twice, as in "5"" pipe".'
-            )
+            if is_whole if "end of data" in str(error) else records.line_num > done + 1:
+                raise _stray_quote(first_line + done) from error
         done = records.line_num
+    # Among many documents of several lines, a few look like rows by chance.
+    if len(like_rows) * _PROSE_PER_LOOKALIKE > prose:
+        raise _stray_quote(like_rows[0])
+
+
+def _stray_quote(line: int) -> DataError:
+    return DataError(
+        f'Line {line} opens a quote (") that takes in the lines after it. '
+        'Close it or remove it; a quote within a value is written twice, as in "5"" pipe".'
+    )
 
 
 def _is_whole_rows(record: Row, delimiter: str) -> bool:
