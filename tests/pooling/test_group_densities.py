@@ -1,5 +1,6 @@
 """The program and the closed forms for one value per group, against SciPy."""
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -85,6 +86,25 @@ def test_the_program_and_numpy_agree_at_any_concentration(name, concentration):
         expected = problem.log_likelihood(np.array([[base, coef]]), log_precision)[0] - orderings
         expected += stats.norm.logpdf(coef) + np.log(data["map"][1, 0])
         assert log_density("pooled_groups", data, {"z": [z]})[0] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("shift", [-200, -45, 45])
+def test_a_vast_shape_among_small_ones_costs_no_digits(shift):
+    structure = Structure(
+        [], np.zeros(16, int), np.zeros((16, 0)), np.linspace(0, 1, 16) + shift * (np.arange(16) == 3)
+    )
+    problem = Problem(GroupPrior(BETA, 0.2, priors.Spread(priors.HalfNormal(9))), 1, structure, TOTAL, SIZE)
+    data = nuts.stan_data(problem, find_pilot(problem)) | {
+        "centre": [np.log(0.25), -2],
+        "map": [[0], [1]],
+        "log_jacobian": 0,
+    }
+    expected = stats.halfnorm.logpdf(np.e, 0, 9) + 1 - np.log(2)
+    with mpmath.workdps(150):
+        for eta, y, n in zip(np.log(0.25) + structure.offset, TOTAL, SIZE):
+            a, b = (mpmath.exp(-2) * (1 + mpmath.exp(side * eta)) for side in (1, -1))
+            expected += float(mpmath.log(mpmath.beta(a + y, b + n - y) / mpmath.beta(a, b)))
+    assert log_density("pooled_groups", data, {"z": [0.0]})[0] == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
