@@ -28,6 +28,7 @@ def assert_same_hyperparameters(ours, theirs):
 
 
 @pytest.mark.parametrize("rows", [60, 20_000])
+@pytest.mark.slow
 def test_features_sampled_apart_agree_with_nuts(rows):
     ours, theirs = (hb.NaiveBayes(method=method, random_state=1).fit(*uneven(rows)) for method in ("auto", "nuts"))
     assert ours.diagnostics().method == "metropolis"

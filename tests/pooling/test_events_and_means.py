@@ -137,6 +137,7 @@ def test_a_weak_spread_among_many_groups():
 
 
 @pytest.mark.parametrize("name", ["rates", "events", "means"])
+@pytest.mark.slow
 def test_covariates_agree_between_the_samplers(name):
     data = simulate.nested_rates(1, 150, seed=0, slope=0.4).assign(kind=list("abc") * 50, se=0.05)
     model, columns = {
@@ -321,6 +322,7 @@ def test_revenue_with_mostly_zeros_and_a_long_tail():
     assert abs(errors.mean()) < 4 * errors.sem()
 
 
+@pytest.mark.slow
 def test_each_group_has_its_own_noise():
     def make(rng):
         group, truth = np.repeat(np.arange(40), 30), rng.normal(0, 3, 40)

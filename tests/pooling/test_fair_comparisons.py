@@ -22,6 +22,7 @@ def adjusted(data, seed=1):
     return hb.HierarchicalBeta(random_state=seed).fit(data, **ADJUSTED)
 
 
+@pytest.mark.slow
 def test_intervals_and_funnels_are_fair_to_every_risk():
     tables = []
     for seed in range(12):
@@ -140,6 +141,7 @@ def test_outliers_that_hide_each_other_are_found(seed):
     assert table["outlier"].sum() <= 5 and model.outliers(max_refits=0)["outlier"].sum() < 4
 
 
+@pytest.mark.slow
 def test_without_outliers_few_tables_have_any():
     flagged = []
     for seed in range(150):
@@ -201,6 +203,7 @@ def test_past_lifts_shrink_a_lucky_one():
     assert 0.02 < lift["new / green"] < 0.08
 
 
+@pytest.mark.slow
 def test_shrunken_lifts_are_calibrated_and_beat_the_raw_ones():
     tables = []
     for seed in range(60):

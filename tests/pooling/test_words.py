@@ -58,6 +58,7 @@ def test_the_temperature_undoes_repeated_words():
     assert model.temperature_ > 2 and log_loss(y[3000:], model.predict_proba(X[3000:])) < theirs
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_true_probabilities():
     shares = []
     for seed in range(12):
