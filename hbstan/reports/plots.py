@@ -67,38 +67,35 @@ def shrinkage(summary: pd.DataFrame, *, of: int | None = None, ax: Any = None) -
 
 def funnel(summary: pd.DataFrame, limits: pd.DataFrame | None = None, *, of: int | None = None, ax: Any = None) -> Any:
     """The result of `funnel()`; or a `summary()` within the curves of `funnel_limits()`."""
-    ax, shown = _axes(ax), len(summary)
-    if limits is None:
-        size, point, limits = _sizes(summary), summary.iloc[:, 1], summary
-    elif "expected" in limits:
-        limits = (
-            limits.drop(columns="expected")
-            .mul(limits.index / limits["expected"], axis=0)
-            .assign(expected=limits["expected"])
-        )
-        size, point = summary["expected"], (summary.iloc[:, 0] / summary["expected"]).rename("raw_ratio")
-    else:
-        size, point, limits = _sizes(summary), summary["raw"], limits.reset_index()
-    ax.plot(size, point, "o", color="black", **_point_style(shown))
-    across, is_own = _sizes(limits).to_numpy(), limits is summary
-    order = np.argsort(across)
-    across, limits = across[order], limits.iloc[order]
-    ax.plot(across, limits["centre"], "_" if is_own else "-", color=GREY, lw=0.8)
-    for name in limits.filter(regex="_(lower|upper)_"):
+    ax, (size, point, lines) = _axes(ax), _funnel_parts(summary, limits)
+    ax.plot(size, point, "o", color="black", **_point_style(len(summary)))
+    across = _sizes(lines)
+    # Limits that belong to single points need not lie on a curve.
+    styles = {"95": ".", "99.8": "_"} if limits is None else {"95": "--", "99.8": "-"}
+    ax.plot(across, lines["centre"], styles["99.8"], color=GREY, lw=0.8)
+    for name in lines.filter(regex="_(lower|upper)_"):
         kind, side, level = name.split("_")
-        line = {"95": "." if is_own else "--", "99.8": "_" if is_own else "-"}[level]
         style = {"color": BLUE if kind == "overdispersed" else ORANGE, "lw": 1, "ms": 2 if level == "95" else 6}
-        ax.plot(across, limits[name], line, label=f"{level}% {kind}" if side == "upper" else None, **style)
-    beyond = point > (
-        summary["overdispersed_upper_95"] if is_own else np.interp(size, across, limits["overdispersed_upper_95"])
-    )
+        ax.plot(across, lines[name], styles[level], label=f"{level}% {kind}" if side == "upper" else None, **style)
+    upper = lines["overdispersed_upper_95"]
+    beyond = point > (upper if limits is None else np.interp(size, across, upper))
     if beyond.sum() <= 6:
         for text, *place in zip(safe_labels(label_texts(summary.index[beyond])), size[beyond], point[beyond]):
             ax.annotate(text, place, (5, 3), textcoords="offset points", fontsize=8)
-    labels = {"raw_ratio": "Observed over expected", "raw_difference": "Raw mean, less that expected"}
-    return _by_size(
-        ax, size, labels.get(str(point.name), "Raw mean" if "se" in summary else "Raw rate"), _sampled(shown, of)
-    )
+    raw = "Raw mean" if "se" in summary else "Raw rate"
+    label = {"raw": raw, "raw_ratio": "Observed over expected", "raw_difference": "Raw mean, less that expected"}
+    return _by_size(ax, size, label[str(point.name)], _sampled(len(summary), of))
+
+
+def _funnel_parts(summary: pd.DataFrame, limits: pd.DataFrame | None) -> tuple[pd.Series, pd.Series, pd.DataFrame]:
+    """Each point's size and height, and the limits on that scale."""
+    if limits is None:
+        return _sizes(summary), summary.iloc[:, 1], summary
+    limits = limits.sort_index(ascending=limits.index.name != "se")
+    if "expected" not in limits:
+        return _sizes(summary), summary["raw"], limits.reset_index()
+    ratios = limits.mul(limits.index / limits["expected"], axis=0).assign(expected=limits["expected"])
+    return summary["expected"], (summary.iloc[:, 0] / summary["expected"]).rename("raw_ratio"), ratios
 
 
 def prior_posterior(prior: Array, posterior: Array, label: str, *, ax: Any = None) -> Any:

@@ -180,12 +180,8 @@ def test_slopes_vary_by_group():
 
 def test_missing_values():
     penguins = hb.example("penguins")
-    with pytest.raises(hb.DataError, match="'bill_length_mm', row 3: a missing value"):
-        hb.SoftmaxRegression().fit(penguins, "species")
-    assert (
-        "sex=(missing)"
-        in hb.SoftmaxRegression(method="map").fit(penguins[["sex"]], penguins["species"]).summary().index
-    )
+    terms = hb.SoftmaxRegression(method="map").fit(penguins, "species").summary().index.unique("term")
+    assert {"sex=(missing)", "bill_length_mm=(missing)"} <= set(terms) and "year=(missing)" not in terms
 
 
 def test_own_leave_one_out_agrees_with_arviz():

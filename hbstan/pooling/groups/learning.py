@@ -92,8 +92,10 @@ def _problem(groups: ObservedGroups, options: GroupOptions, without: Array | Non
     resolved, past = options.resolved(groups), [each for each in options.prior.past_fits() if each.uses_outcomes]
     total, size = map(np.concatenate, zip(groups.statistics, *(each.groups.statistics for each in past)))
     is_used = size > 0
-    if without is not None or options.method == "prior":
-        is_used[: len(groups.table)] &= False if options.method == "prior" else ~np.asarray(without)
+    if options.method == "prior":
+        is_used[: len(groups.table)] = False
+    elif without is not None:
+        is_used[: len(groups.table)] &= ~without
     coef_sd = check_between("scale" if groups.family.is_count else "coef_scale", options.coef_scale) * resolved.unit
     problem = Problem(resolved, coef_sd, Structure.flat(len(size)) if past else groups.structure, total, size)
     return problem if is_used.all() else problem.taken(is_used)
