@@ -1,19 +1,26 @@
 """Small array tools that every layer uses."""
 
+import contextvars
+import copy
+import functools
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
-from hbstan.budgets import CACHE_CELLS, MOST_THREADS
+from hbstan.budgets import CACHE_CELLS, MOST_THREADS, THREAD_CELLS
 
 Array = NDArray[Any]
 T = TypeVar("T")
+_WORKER = "hbstan-worker"
 
 
 def blocks(length: int, width: int, cells: int = CACHE_CELLS) -> Iterator[slice]:
@@ -24,8 +31,45 @@ def blocks(length: int, width: int, cells: int = CACHE_CELLS) -> Iterator[slice]
 
 def side_by_side(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """In threads, for work that is mostly on large arrays, during which NumPy lets other threads run."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-        return list(pool.map(work, items))
+    items = list(items)
+    if len(items) < 2 or threading.current_thread().name.startswith(_WORKER):  # a worker must not wait for workers
+        return list(map(work, items))
+    # Each in its caller's context, which holds NumPy's handling of overflow.
+    jobs = [_workers(os.getpid()).submit(contextvars.copy_context().run, work, item) for item in items]
+    try:
+        return [job.result() for job in jobs]
+    finally:
+        for job in jobs:
+            job.cancel()
+
+
+@functools.cache
+def _workers(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, as a fork has none of its parent's threads."""
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS), _WORKER)
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """For work that is shared out `side_by_side`, with whose threads BLAS's would only compete."""
+    return _libraries().limit(limits=1, user_api="blas")
+
+
+_libraries = functools.cache(ThreadpoolController)
+
+
+def shares(length: int, width: int) -> list[slice]:
+    """Equal slices of `length` rows for `side_by_side`, each large enough to repay handing it to a thread."""
+    count = min(2 * (length * width // (2 * THREAD_CELLS)), length) or 1
+    return [slice(length * part // count, length * (part + 1) // count) for part in range(count)]
+
+
+def in_precision(holder: T, kind: type) -> T:
+    """A copy of an object, with its arrays of floats in this precision."""
+    cast = copy.copy(holder)
+    for name, value in vars(holder).items():
+        if getattr(value, "dtype", np.dtype(object)).kind == "f":
+            setattr(cast, name, value.astype(kind, copy=False))
+    return cast
 
 
 def distinct(*columns: Array) -> tuple[Array, Array]:

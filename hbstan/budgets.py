@@ -61,8 +61,15 @@ MANY_LABELS_HELD_OUT_ROWS = 2000
 PREDICTIVE_DRAWS = 256  # that predictions average over, centred on the mean of them all
 INTERVAL_DRAWS = 1000  # for intervals on probabilities, and for a network's leave-one-out
 STORED_COEFFICIENTS = 10_000_000  # over all draws
+KEPT_DRAWS = Budget(2e7, 100)  # of so many sampled coefficients
+VARIATIONAL_DRAWS = Budget(2e9, 100, 1000)  # at so many multiply-adds in a gradient
+SEARCHING_PAIRS = Budget(1e8, 8, 64)  # likewise, of draws while the scale is sought
+AVERAGED_PAIRS = Budget(1e7, 16, 200)  # of draws of so many rows x classes, over which the mean is fitted
+CURVATURE_DRAWS = Budget(2e7, 2, 32)  # of so many rows x classes
 MONITORED_COEFFICIENTS = 600
 LAPLACE_CHECK_PAIRS = Budget(3e8, 8, 200)  # of draws, at so many multiply-adds each
+ENSEMBLE_STEPS = Budget(8e9, 5000, 8000)  # at so many multiply-adds for each member
+ENSEMBLE_DRAWS = 256
 SINGLE_PRECISION_DESIGN = 5_000_000  # cells, from which single precision halves the time of every product
 SINGLE_PRECISION_LOGITS = 10_000_000
 
@@ -75,11 +82,15 @@ REGRESSION_REPLICATES = 250
 CHECKED_ROWS = 5000
 MONITORED_EFFECTS = 200
 
-# The cost of a gradient up to which method="auto" runs NUTS, which then takes a few minutes at most.
-SOFTMAX_NUTS_MULTIPLY_ADDS = 16_000_000
-SOFTMAX_NUTS_IF_NEEDED = 4  # times that cost, where the Laplace approximation fails its check
-NETWORK_NUTS_MULTIPLY_ADDS = 2_000_000
-NETWORK_NUTS_WEIGHTS = 5000
+# What method="auto" does, by the cost of a gradient unless stated.
+SOFTMAX_LAPLACE_MULTIPLY_ADDS = 10_000_000  # from which tall data try the Laplace approximation first
+SOFTMAX_NUTS_MULTIPLY_ADDS = 4_000_000  # up to which NUTS follows, if the walkers fail their checks
+SOFTMAX_HMC_MULTIPLY_ADDS = 100_000_000  # up to which it samples, which then takes a few minutes at most
+SPARSE_HMC_MULTIPLY_ADDS = 200_000  # the same for words, which need far more steps
+SOFTMAX_SMALL_CURVATURE = 300_000  # numbers, which are always affordable
+SOFTMAX_EXACT_AXES = 1000
+SOFTMAX_EXACT_CLASSES = 30
+WALKERS_MULTIPLY_ADDS = 100_000_000  # for all the walkers together, beyond which more of them gain nothing
 DIRICHLET_NUTS_TERMS = 12_000
 
 # Other samplers, and their starting points and summaries.
@@ -97,6 +108,7 @@ FUNNEL_POINTS = 2000  # that each have limits of their own
 
 # The numbers in one working array, and how many are worked on at once.
 MOST_THREADS = 4
+THREAD_CELLS = 120_000
 CACHE_CELLS = 2**17  # these stay in the processor's cache
 SOFTMAX_LOGIT_CELLS = 2**16
 NETWORK_LOGIT_CELLS = 2**18

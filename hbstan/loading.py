@@ -33,7 +33,7 @@ def _model(saved: Named) -> Any:
     """Options that the file lacks take their defaults."""
     model_type = getattr(importlib.import_module(f"hbstan.models.{MODULES[saved.name]}"), saved.name)
     model = model_type(**{name: _option(value) for name, value in saved.fields["options"].items()})
-    model._fitted = model_type._fit_type.restored(saved.fields)
+    model._fitted = model_type._restored_fit(saved.fields)
     return model
 
 

@@ -44,7 +44,7 @@ class EncodedRows:
         first, position = frames.distinct_rows(features)
         counts = np.column_stack([np.bincount(position, share * column) for column in target.T])
         total = np.bincount(position, weight)
-        used = slice(None) if many_labels else _used_classes(counts, target)
+        used = slice(None) if many_labels else used_classes(counts, target)
         rows, counts, total = features.iloc[first[total > 0]], counts[total > 0], total[total > 0]
         labels.locate(features.columns, pd.Index(categorical), "feature")
         numeric = measurements.numeric_columns(rows, counts, categorical)
@@ -81,7 +81,7 @@ def class_counts(y: Any, frame: pd.DataFrame) -> tuple[Array, pd.Index]:
     return np.column_stack([frames.weights(column) for _, column in table.items()]), table.columns
 
 
-def _used_classes(counts: Array, target: Array) -> Array:
+def used_classes(counts: Array, target: Array) -> Array:
     used = counts.sum(axis=0) > 0
     if used.sum() < 2:
         raise DataError("y has only one class with any weight. A classifier needs at least two.")

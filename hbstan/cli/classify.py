@@ -30,7 +30,7 @@ def classify(session: Session) -> int:
     reader = session.reader([*args.target, args.weight, *(args.text or args.features or [])])
     roles = roles_of(**{"number" if many_labels else "category": args.target}) | roles_of(weight=args.weight)
     features = [name for name in args.text or chosen_features(session, reader, list(roles)) if name not in roles]
-    if type(model).__name__ == "MultinomialNaiveBayes":
+    if args.text or type(model).__name__ == "MultinomialNaiveBayes":
         roles |= roles_of(**{"copy" if args.text else "number": features})
     chunks = reader.chunks(roles | feature_roles(session, reader, [name for name in features if name not in roles]))
     start = list(itertools.islice(chunks, 2))
@@ -39,7 +39,7 @@ def classify(session: Session) -> int:
         return session.deliver(model, [model.held_out_.scores.rename_axis("held out by")])
     frame = gathered(itertools.chain(start, chunks))
     data = (
-        frame[features],
+        frame[features[0] if args.text and args.model == "softmax" else features],
         frame[args.target if many_labels else args.target[0]],
         frame[args.weight] if args.weight else None,
     )
@@ -55,14 +55,18 @@ def _model(session: Session) -> Any:
     name = args.model or ("multinomial-naive-bayes" if args.text else "naive-bayes")
     if (len(args.target) > 1 or args.hidden is not None) and name != "neural":
         raise OptionError("--hidden, and several --target columns (many labels), need --model neural.")
-    if args.text and (name != "multinomial-naive-bayes" or args.features):
-        raise OptionError("--text takes the place of --features, and needs --model multinomial-naive-bayes.")
+    if args.text and (name not in ("multinomial-naive-bayes", "softmax") or args.features):
+        raise OptionError("--text takes the place of --features, and needs --model multinomial-naive-bayes or softmax.")
+    if name == "softmax" and len(args.text or []) > 1:
+        raise OptionError("With --model softmax, --text takes one column.")
     options = {"hidden": args.hidden, "method": args.method and args.method.replace("-", "_")}
     given = {option: value for option, value in options.items() if value is not None}
     return getattr(hb, MODELS[name])(**session.sampler_options(), **given)
 
 
-def _cross_validated(model: Any, X: pd.DataFrame, y: Any, weight: pd.Series | None, folds: int) -> pd.DataFrame:
+def _cross_validated(
+    model: Any, X: pd.DataFrame | pd.Series, y: Any, weight: pd.Series | None, folds: int
+) -> pd.DataFrame:
     classes, many_labels = pd.Index(model.classes_), isinstance(y, pd.DataFrame)
     truth = y.to_numpy() if many_labels else labels.codes_in(classes, y)[:, None] == np.arange(len(classes))
     sizes = np.ones(len(X)) if weight is None else weight.to_numpy(dtype=float)

@@ -34,7 +34,7 @@ class Diagnostics:
     ok
         Whether every check passed.
     method
-        What ran, such as `"nuts"`, `"exact"` or `"laplace"`.
+        What ran, such as `"nuts"`, `"hmc"`, `"exact"` or `"laplace"`.
     table
         `r_hat`, `ess_bulk` and `ess_tail` for each monitored quantity; empty if no chains ran.
     divergences
@@ -44,7 +44,7 @@ class Diagnostics:
     notes
         What else to know about how the fit was computed.
     e_bfmi
-        The lowest of the chains' energy fractions of missing information; None unless NUTS ran.
+        The lowest of the chains' energy fractions of missing information; None unless NUTS or HMC ran.
     share_at_depth_limit
         The share of transitions that the limit on tree depth cut short; None unless NUTS ran.
     misfits
@@ -82,7 +82,7 @@ class Diagnostics:
         if self.table.empty:
             return []
         r_hat, bulk, tail = self.table.to_numpy().T
-        divergences = f"; {self.divergences} divergences" if self.method == "nuts" else ""
+        divergences = f"; {self.divergences} divergences" if self.method in ("nuts", "hmc") else ""
         return [
             f"Largest R-hat {r_hat.max():.3f}; at least {bulk.min():,.0f} effective draws "
             f"({tail.min():,.0f} in the tails){divergences}."

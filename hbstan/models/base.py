@@ -22,7 +22,7 @@ from hbstan.priors import Prior
 from hbstan.reports import page
 from hbstan.reports.plot_sets import Plots
 from hbstan.saving import codec
-from hbstan.saving.codec import Named, record_of
+from hbstan.saving.codec import Named, Record, record_of
 from hbstan.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -259,6 +259,10 @@ class Model(Generic[F]):
         self._fitted = fit
         fit.run.diagnostics.warn_if_failed()
         return self
+
+    @classmethod
+    def _restored_fit(cls, record: Record) -> F:
+        return cls._fit_type.restored(record)
 
     def _stored(self) -> Named:
         if type(self).__name__ not in MODULES:

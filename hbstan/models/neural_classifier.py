@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from hbstan.aliases import Labels, PerLabel, PerRow, Seed, Table, Tables
@@ -11,28 +12,33 @@ from hbstan.errors import OptionError
 from hbstan.mcmc.draws import means
 from hbstan.models.base import result
 from hbstan.models.classifier import Classifier
+from hbstan.networks.density import HYPERPRIORS
 from hbstan.networks.fit import UNSUITABLE_START, NetworkFit, fit_network
+from hbstan.priors import described
 from hbstan.reports import plot_sets
 from hbstan.reports.plot_sets import Plots
 from hbstan.tables import frames
 
 
 class NeuralClassifier(Classifier[NetworkFit]):
-    """One tanh hidden layer under a softmax, or under independent sigmoids when `y` has a 0/1 column per label.
+    """One tanh hidden layer beside a linear part, under a softmax or, for many labels, independent sigmoids.
+
+    The scale of each part and the relevance of each feature are learnt, so it shrinks to a linear model, or to the base
+    rate, where the data ask for no more.
 
     Parameters
     ----------
     hidden
         The number of hidden units.
     scale
-        The prior sd of a hidden unit's input. By default 1.5 for NUTS, and chosen on held-out rows otherwise.
+        The prior sd of a hidden unit's input. By default it is learnt.
     start_from
         A fitted `NeuralClassifier`, for either task on the same features, whose hidden layer starts this fit.
     categorical
         Numeric columns that hold labels.
     method
-        `"nuts"` samples every weight. `"last_layer"` fits the hidden layer at its mode, under the posterior of a
-        `SoftmaxRegression`. `"auto"` chooses by size.
+        `"auto"` or `"ensemble"`: eight networks that each explore part of the posterior, checked on held-out rows.
+        `"nuts"` samples it exactly, for small data. `"last_layer"` is quickest, but its intervals are too narrow.
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
@@ -49,7 +55,7 @@ class NeuralClassifier(Classifier[NetworkFit]):
     many_labels_
         Whether `y` had a 0/1 column per label.
     scale_
-        The scale that was used.
+        The scale that was used, or its posterior median.
     seed_
         The seed that was used, with which an unseeded fit can be repeated.
 
@@ -179,13 +185,24 @@ class NeuralClassifier(Classifier[NetworkFit]):
 
     @property
     def scale_(self) -> float:
-        return self._fit.scale
+        return float(np.median(self._fit.scales[:, 0]))
 
     def _priors(self) -> dict[str, str]:
-        scale = getattr(self, "scale_", self.scale) or "scale"
+        if self.method == "last_layer":
+            scale = getattr(self, "scale_", self.scale) or "scale"
+            return {
+                "hidden weights": f"Normal(0, {scale} / sqrt(inputs))",
+                "output weights": f"Normal(0, 3 * {scale} / sqrt({self.hidden}))",
+            }
+        scales = {
+            name: f"log-normal, median {median:g}, sd of the log {sd:g}" for name, (median, sd) in HYPERPRIORS.items()
+        }
         return {
-            "hidden weights": f"Normal(0, {scale} / sqrt(inputs))",
-            "output weights": f"Normal(0, 3 * {scale} / sqrt({self.hidden}))",
+            "hidden weights": "Normal(0, scale * relevance)",
+            "direct weights": "Normal(0, direct scale * direct relevance)",
+            "output weights": f"Normal(0, output scale / sqrt({self.hidden}))",
+            **scales,
+            **({} if self.scale is None else {"scale": described(self.scale)}),
         }
 
     def _findings(self) -> dict[str, pd.DataFrame]:

@@ -14,13 +14,15 @@ from hbstan.models.classifier import Classifier
 from hbstan.priors import PositivePrior, described
 from hbstan.regression.softmax.fit import DEFAULT_SCALE, SoftmaxFit, fit_softmax_regression
 from hbstan.regression.softmax.problem import INTERCEPT_SCALE
+from hbstan.regression.softmax.words import SparseSoftmaxFit, fit_sparse_softmax, stays_sparse
 from hbstan.reports import plot_sets, plots
 from hbstan.reports.plot_sets import Plots
+from hbstan.saving.codec import Record
 from hbstan.tables import frames
 
 
 class SoftmaxRegression(Classifier[SoftmaxFit]):
-    """Softmax regression on numbers and categories. Two classes are logistic regression.
+    """Softmax regression on numbers and categories, or on words. Two classes are logistic regression.
 
     Coefficients sum to zero over the classes. An unseen level has an effect drawn from the prior; a missing
     category is a level; a missing number is its column's mean, with an indicator.
@@ -28,14 +30,15 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
     Parameters
     ----------
     scale
-        The prior sd of each standardised feature's coefficients: a number, or a prior, `HalfNormal(2.5)` by
-        default. A categorical column of more than 10 levels learns its own.
+        The prior sd of each standardised feature's coefficients: a number, or a prior. By default it is
+        `HalfNormal(2.5)`, narrowed beyond four features. A categorical column of more than 10 levels learns its own.
     varying
         `{group column: numeric features}` whose slopes vary by group around the shared slopes; True for all.
     categorical
         Numeric columns that hold labels, such as district numbers.
     method
-        `"nuts"`, `"laplace"`, `"map"`, or `"auto"`: NUTS or, for large data, Laplace if it passes its check.
+        `"hmc"` or `"nuts"`, which sample; `"laplace"` or `"variational"`, which are checked Gaussians; `"map"`; or
+        `"auto"`, which samples unless the data are large.
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
@@ -86,12 +89,12 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
         self.random_state = random_state
 
     def fit(self, X: Table, y: PerRow, sample_weight: PerRow | None = None) -> Self:
-        """Fit to a table or an array. Duplicate rows are merged.
+        """Fit to a table, an array, a sparse matrix or texts. Duplicate rows are merged.
 
         Parameters
         ----------
         X
-            Rows x features.
+            Rows x features, or a list or a Series of texts. Over 1,000 sparse columns stay sparse.
         y
             Labels, the name of a column of `X`, or a table with a column per class of counts or of soft labels.
         sample_weight
@@ -105,9 +108,13 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
         if not isinstance(self.varying, dict | None):
             raise OptionError(f"varying takes {{group column: features}}, not {self.varying!r}.")
         varying = self.varying or {}
+        if stays_sparse(X):
+            if varying or self.categorical is not None:
+                raise OptionError("varying and categorical need a table, not texts or a wide sparse matrix.")
+            return self._keep(fit_sparse_softmax(X, y, sample_weight, self.scale, self.method, self._settings()))
         categorical = [*frames.names_of(self.categorical), *varying]
         rows = EncodedRows.of(X, y, sample_weight, categorical, tables_hold_labels=False)
-        return self._keep(fit_softmax_regression(rows, varying, self._scale(), self.method, self._settings()))
+        return self._keep(fit_softmax_regression(rows, varying, self.scale, self.method, self._settings()))
 
     @result
     def summary(
@@ -161,6 +168,10 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
         """Posterior means, shaped like `coef_`."""
         return self._fit.mean_coefficients()[:, 0]
 
+    @classmethod
+    def _restored_fit(cls, record: Record) -> SoftmaxFit:
+        return (SparseSoftmaxFit if "used" in record["data"] else SoftmaxFit).restored(record)
+
     def _scale(self) -> PositivePrior | float:
         return DEFAULT_SCALE if self.scale is None else self.scale
 
@@ -168,9 +179,10 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
         return self._fit.plain_program(self._scale())
 
     def _priors(self) -> dict[str, str]:
+        narrowing = 1 if self._fitted is None else self._fit.narrowing
         return {
             "coef": "Normal(0, scale), standardised",
-            "scale": described(self._scale()),
+            "scale": described(self._scale()) + f", divided by {narrowing:.3g} for shared terms" * bool(narrowing > 1),
             "intercept": f"Normal(0, {INTERCEPT_SCALE:g})",
         }
 

@@ -15,23 +15,24 @@ from hbstan.classification.held_out import HeldOut
 from hbstan.classification.logits import LogitFit
 from hbstan.errors import OptionError, check_between, check_choice, check_whole
 from hbstan.mcmc.draws import Variable
-from hbstan.mcmc.importance import truncated_weights
 from hbstan.mcmc.sampling import Settings
+from hbstan.networks.density import HYPERPRIORS, Density
+from hbstan.networks.ensemble import ensemble
 from hbstan.networks.last_layer import fit_last_layer
-from hbstan.networks.network import Network, Task, sample_network
+from hbstan.networks.network import Network, Task
+from hbstan.networks.nuts import by_nuts
 from hbstan.regression.design import Shared
 from hbstan.saving.codec import Record
 from hbstan.tables.features import Features
 
-NUTS_SCALE = 1.5
-MOST_WEIGHTS = 200_000
+MOST_WEIGHTS = 400_000
 UNSUITABLE_START = "start_from needs a fitted NeuralClassifier with the same features, levels and hidden=."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NetworkFit(LogitFit):
     draws: Network
-    scale: float
+    scales: Array  # (draws, the first of HYPERPRIORS or all)
     prediction: Array  # (draws, a few training rows, classes), as single weights mean nothing
 
     @cached_property
@@ -40,10 +41,11 @@ class NetworkFit(LogitFit):
 
     @cached_property
     def predictive(self) -> Network:
-        return self.draws.thinned(budgets.PREDICTIVE_DRAWS * (1 if len(self.draws.input) == 1 else 4))
+        is_exact = self.run.diagnostics.method == "nuts"
+        return self.draws.thinned(budgets.PREDICTIVE_DRAWS * (4 if is_exact else 1))
 
     def logits(self, frame: pd.DataFrame, draws: Network, dtype: Any, joint: bool = False) -> Iterator[Array]:
-        draws = Network(draws.input.astype(dtype), draws.output.astype(dtype))
+        draws = draws.in_precision(dtype)
         width = max(len(draws.input) * draws.input.shape[2], len(draws.output) * len(self.classes))
         for piece in self.inputs.pieces(frame):
             matrix = self.inputs.matrix(piece, dtype)
@@ -76,20 +78,20 @@ class NetworkFit(LogitFit):
         }
 
     def population(self) -> dict[str, Variable]:
-        return {"scale": Variable(np.array([self.scale]))}
+        return {name: Variable(values) for name, values in zip(HYPERPRIORS, self.scales.T)}
 
     def stored(self) -> Record:
         record = super().stored()
-        record["posterior"] |= {"scale": self.scale, "prediction": self.prediction}
+        record["posterior"] |= {"scales": self.scales, "prediction": self.prediction}
         return record
 
     @classmethod
     def _fields_from(cls, record: Record) -> dict[str, Any]:
         posterior = record["posterior"]
-        draws = Network(posterior["input"], posterior["output"])
+        draws = Network(posterior["input"], posterior["output"], posterior["direct"])
         return super()._fields_from(record) | {
             "draws": draws,
-            "scale": posterior["scale"],
+            "scales": posterior["scales"],
             "prediction": posterior["prediction"],
         }
 
@@ -97,22 +99,26 @@ class NetworkFit(LogitFit):
 def fit_network(
     rows: EncodedRows, hidden: int, scale: float | None, start_from: NetworkFit | None, method: str, settings: Settings
 ) -> NetworkFit:
-    check_choice("method", method, ("auto", "nuts", "last_layer"))
+    check_choice("method", method, ("auto", "nuts", "ensemble", "last_layer"))
     scale, inputs = None if scale is None else check_between("scale", scale), Shared(rows.encoding)
-    weights = check_whole("hidden", hidden) * (inputs.width + len(rows.classes))
+    weights = check_whole("hidden", hidden) * (inputs.width + len(rows.classes)) + inputs.width * len(rows.classes)
     if weights > MOST_WEIGHTS:
         raise rows.encoding.too_large(f"The network would have {weights:,} weights; the limit is {MOST_WEIGHTS:,}.")
-    task = Task(inputs.matrix(rows.frame), rows.counts, rows.total, rows.many_labels, hidden)
+    task = Task(inputs.matrix(rows.frame), rows.counts, rows.total, rows.many_labels, hidden, inputs.feature_of)
     start = None if start_from is None else start_from.first_layer_for(rows.encoding, hidden)
-    cost = len(task.x) * (weights + 40 * hidden)
-    small = cost <= budgets.NETWORK_NUTS_MULTIPLY_ADDS and weights <= budgets.NETWORK_NUTS_WEIGHTS
-    if method == "nuts" or (method == "auto" and small):
-        scale, held = scale or NUTS_SCALE, None
-        draws, run = sample_network(task, scale, start, settings)
+    if method == "last_layer":
+        draws, run, chosen, held = fit_last_layer(task, scale, start, settings)
+        scales = np.array([[chosen]])
     else:
-        draws, run, scale, held = fit_last_layer(task, scale, start, settings)
+        density = Density(task, scale)
+        z, run, held = (
+            (*by_nuts(density, start, settings), None) if method == "nuts" else ensemble(density, start, settings)
+        )
+        draws, scales = density.drawn(z)
     prediction = task.taken(evenly(len(task.x), 10)).probabilities(draws).transpose(2, 0, 1)
-    fit = NetworkFit(run=run, settings=settings, draws=draws, scale=scale, prediction=prediction, **rows.fit_fields())
+    fit = NetworkFit(
+        run=run, settings=settings, draws=draws, scales=scales.astype(float), prediction=prediction, **rows.fit_fields()
+    )
     return replace(fit, held_out=_held_out(fit, rows.frame, task, held))
 
 
@@ -123,9 +129,7 @@ def _held_out(fit: NetworkFit, frame: pd.DataFrame, task: Task, held: tuple[Arra
         task, chance, method = task.taken(held[0]), held[1], "a held-out tenth"
     elif fit.many_labels:
         task = task.taken(evenly(len(frame), budgets.MANY_LABELS_HELD_OUT_ROWS))
-        probability = task.probabilities(some_draws)
-        weight = truncated_weights(fit.pointwise(probability, task.counts / task.total[:, None]).T)
-        chance, method = np.einsum("nks,ns->nk", probability, weight), "approximate leave-one-out"
+        chance, method = task.left_out(some_draws), "approximate leave-one-out"
     else:
         return fit.left_out(frame, task.counts, some_draws)
     if fit.many_labels:

@@ -1,23 +1,26 @@
-"""A network too large to sample: its hidden layer at the mode, under the posterior of a softmax regression."""
+"""The quickest network: a hidden layer at its mode, with no direct part, under a softmax regression's posterior."""
 
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
 from hbstan.arrays import Array
 from hbstan.mcmc import sampling
 from hbstan.mcmc.diagnostics import Diagnostics
 from hbstan.mcmc.draws import Run
-from hbstan.networks.network import Network, Task
+from hbstan.networks.network import BIAS_SD, Network, Task
 from hbstan.regression.softmax.posterior import fit_softmax
+from hbstan.regression.softmax.terms import Terms
 
 _SCALES = (1.0, 2.0, 4.0, 8.0, 16.0)
 _BATCH_ROWS = 256
 # Trying a scale takes this many steps, or one pass over the rows if that is more.
 _STEPS = 1500
+_MOST_SAMPLED_CELLS = 200_000  # rows x hidden units x classes
 
 
 def fit_last_layer(
@@ -32,12 +35,11 @@ def fit_last_layer(
     held, kept = np.split(rng.permutation(len(task.x)), [max(1, len(task.x) // 10)])
     # Too few distinct rows to spare any: the checks are then on the training rows.
     training, check = task.taken(kept if len(kept) >= 30 else np.append(held, kept)), task.taken(held)
-    network, best = task.first_guess(start, rng), None
+    network, best = _first_guess(task, start, rng), None
     for tried in _SCALES if scale is None else (scale,):
         network = _descend(training, network, tried, steps, rng)
-        chance = check.probabilities(network)[..., 0].clip(1e-12, 1 - 1e-12)
-        others = (check.total[:, None] - check.counts) * np.log1p(-chance) * task.many_labels
-        loss = -(check.counts * np.log(chance) + others).sum() / check.total.sum()
+        chance = check.probabilities(network)[..., 0]
+        loss = check.losses(chance).sum()
         if best is not None and loss > best[0] * 0.995 and tried > 2:
             break
         if best is None or loss < best[0]:
@@ -45,12 +47,27 @@ def fit_last_layer(
     assert best is not None
     _, chosen, network, chance = best
     network = _descend(task, network, chosen, 6 * steps, rng)
-    output, result = _top(task, network.hidden(task.x)[0], task.sds(chosen)[1][1], settings)
+    output, result = _top(task, network.hidden(task.x)[0].T, _sds(task, chosen)[1][1], settings)
     return Network(network.input, output), result, chosen, (held, chance)
 
 
+def _sds(task: Task, scale: float) -> tuple[Array, Array]:
+    """Of the rows of each layer's weights. Dividing by the fan-in makes `scale` the size of a unit's input."""
+    inputs = task.x.shape[1]
+    return (
+        np.append(scale, np.full(inputs, scale / np.sqrt(inputs))),
+        np.append(BIAS_SD, np.full(task.hidden, 3 * scale / np.sqrt(task.hidden))),
+    )
+
+
+def _first_guess(task: Task, start: Array | None, rng: np.random.Generator) -> Network:
+    input_sd, output_sd = _sds(task, 1)
+    first = rng.normal(size=(len(input_sd), task.hidden)) * input_sd[:, None] * 0.7 if start is None else start
+    return Network(first[None], rng.normal(size=(1, len(output_sd), task.counts.shape[1])) * 0.1)
+
+
 def likelihood_gradient(task: Task, first: Array, second: Array) -> Array:
-    """Of the negative log likelihood in `neural.stan`, for each layer's weights in turn."""
+    """Of the negative log likelihood, for each layer's weights in turn."""
     hidden = np.tanh(task.x @ first[1:] + first[0])
     logits = second[1:].T @ hidden.T + second[0][:, None]
     if task.many_labels:
@@ -69,7 +86,7 @@ def _descend(task: Task, network: Network, scale: float, steps: int, rng: np.ran
     layers = network.input[0], network.output[0]
     weights = np.concatenate(layers, axis=None, dtype=np.float32)
     first, second = (part.reshape(layer.shape) for part, layer in zip(np.split(weights, [layers[0].size]), layers))
-    sd = np.concatenate([np.repeat(rows, layer.shape[1]) for rows, layer in zip(task.sds(scale), layers)])
+    sd = np.concatenate([np.repeat(rows, layer.shape[1]) for rows, layer in zip(_sds(task, scale), layers)])
     batches = max(1, len(task.x) // _BATCH_ROWS)
     precision = (sd**-2 / batches).astype(np.float32)
     rate = 0.1 / max(1, len(first) / 16) ** 0.5  # many inputs move a unit together
@@ -89,17 +106,13 @@ def _batches(task: Task, batches: int, rng: np.random.Generator) -> Iterator[Tas
 
 
 def _top(task: Task, hidden: Array, sd: float, settings: sampling.Settings) -> tuple[Array, Run]:
-    unindexed = np.zeros((0, len(hidden)), dtype=int), np.zeros((0, len(hidden))), list[int]()
-    rows = ["bias", *(f"unit {unit + 1}" for unit in range(task.hidden))]
+    names = ["bias", *(f"unit {unit + 1}" for unit in range(task.hidden))]
+    terms = Terms(hidden, sparse.csr_array((len(hidden), 0)), [], names, [])
+    method = "auto" if hidden.size * task.counts.shape[1] < _MOST_SAMPLED_CELLS else "variational"
 
     def fitted(counts: Array, scale: float, contrast: Callable[[Array], Array]) -> tuple[Array, Diagnostics]:
-        names = rows, list[str](), range(counts.shape[1])
-        fits = (
-            fit_softmax(hidden, counts, unindexed, scale, method, settings, names, is_reported=False)
-            for method in ("laplace", "auto")
-        )
-        draws, result = sampling.first_to_pass((draws, run) for draws, _, run in fits)
-        return contrast(draws.coef), result.diagnostics
+        found = fit_softmax(terms, counts, range(counts.shape[1]), scale, method, settings)
+        return contrast(found.draws.coef), found.run.diagnostics
 
     if task.many_labels:
         pairs = (np.column_stack([task.total - yes, yes]).clip(0) for yes in task.counts.T)
@@ -108,7 +121,7 @@ def _top(task: Task, hidden: Array, sd: float, settings: sampling.Settings) -> t
         parts = [fitted(task.counts, sd, lambda coef: coef)]
     size = min(len(coef) for coef, _ in parts)
     worst = min((diagnostics for _, diagnostics in parts), key=lambda diagnostics: diagnostics.ok)
-    notes = ["The hidden layer is a point estimate; only the last layer has a posterior.", *worst.notes]
+    notes = ["The hidden layer is a point estimate, so intervals on probabilities are too narrow.", *worst.notes]
     return np.concatenate([coef[:size] for coef, _ in parts], axis=2), Run(
         replace(worst, method="last_layer", notes=notes)
     )

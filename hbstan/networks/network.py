@@ -1,15 +1,12 @@
-"""A network with one hidden layer, and the posterior of all its weights."""
+"""A network with one hidden layer, and the rows that it is fitted to."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from hbstan.arrays import Array, evenly
-from hbstan.mcmc import sampling
-from hbstan.mcmc.diagnostics import FOR_PREDICTIONS
-from hbstan.mcmc.draws import Run
+from hbstan.mcmc.importance import truncated_weights
 
 BIAS_SD = 5.0
 
@@ -18,24 +15,33 @@ BIAS_SD = 5.0
 class Network:
     input: Array  # (draws or 1, 1 + inputs, hidden); biases first
     output: Array  # (draws, 1 + hidden, classes)
+    direct: Array | None = None  # (draws, inputs, classes), which bypass the hidden layer
 
     def thinned(self, most: int) -> "Network":
         draws = evenly(len(self.output), most)
-        return Network(self.input[draws % len(self.input)][: len(self.input)], self.output[draws])
+        direct = None if self.direct is None else self.direct[draws]
+        return Network(self.input[draws % len(self.input)][: len(self.input)], self.output[draws], direct)
+
+    def in_precision(self, kind: type) -> "Network":
+        direct = None if self.direct is None else self.direct.astype(kind)
+        return Network(self.input.astype(kind), self.output.astype(kind), direct)
 
     def hidden(self, x: Array) -> Array:
-        """(draws or 1, rows, hidden)."""
-        weights = self.input.astype(x.dtype, copy=False)
-        return np.tanh(x @ weights[:, 1:] + weights[:, :1])
+        """(draws or 1, hidden, rows)."""
+        weights = self.input.astype(x.dtype, copy=False).swapaxes(1, 2)
+        total = weights[..., 1:] @ x.T
+        total += weights[..., :1]
+        return np.tanh(total, out=total)
 
     def logits(self, x: Array) -> Array:
         """(rows, classes, draws)."""
         hidden, output = self.hidden(x), self.output.astype(x.dtype, copy=False)
-        if len(hidden) > 1:
-            return (hidden @ output[:, 1:] + output[:, :1]).transpose(1, 2, 0)
-        output = output.transpose(1, 2, 0)
-        with_bias = np.column_stack([np.ones(len(x), x.dtype), hidden[0]])
-        return (with_bias @ output.reshape(len(output), -1)).reshape(len(x), *output.shape[1:])
+        if len(hidden) == 1:
+            output, with_bias = output.transpose(1, 2, 0), np.column_stack([np.ones(len(x), x.dtype), hidden[0].T])
+            logits = (with_bias @ output.reshape(len(output), -1)).reshape(len(x), *output.shape[1:])
+        else:
+            logits = (output[:, 1:].swapaxes(1, 2) @ hidden + output[:, 0, :, None]).T
+        return logits if self.direct is None else logits + np.tensordot(x, self.direct.transpose(1, 2, 0), 1)
 
 
 @dataclass(frozen=True)
@@ -45,73 +51,24 @@ class Task:
     total: Array
     many_labels: bool
     hidden: int
+    feature_of: Array  # for each input, as a column's levels are several inputs
 
     def taken(self, rows: Array) -> "Task":
         x, counts, total = (each.take(rows, axis=0) for each in (self.x, self.counts, self.total))
-        return Task(x, counts, total, self.many_labels, self.hidden)
+        return replace(self, x=x, counts=counts, total=total)
 
     def probabilities(self, network: Network) -> Array:
         logits = network.logits(self.x)
         return expit(logits) if self.many_labels else softmax(logits, axis=1)
 
-    def sds(self, scale: float) -> tuple[Array, Array]:
-        """Of the rows of each layer's weights. Dividing by the fan-in makes `scale` the size of a unit's input."""
-        inputs = self.x.shape[1]
-        return (
-            np.append(scale, np.full(inputs, scale / np.sqrt(inputs))),
-            np.append(BIAS_SD, np.full(self.hidden, 3 * scale / np.sqrt(self.hidden))),
-        )
+    def losses(self, chance: Array, counts: Array | None = None) -> Array:
+        """Each row's negative log likelihood under (rows, classes) of probabilities, for its own counts or others."""
+        chance, counts = chance.astype(float).clip(1e-12, 1 - 1e-12), self.counts if counts is None else counts
+        others = (self.total[:, None] - counts) * np.log1p(-chance) * self.many_labels
+        return -(counts * np.log(chance) + others).sum(axis=1)
 
-    def stan_data(self, scale: float) -> dict[str, Any]:
-        input_sd, output_sd = self.sds(scale)
-        return {
-            "N": len(self.x),
-            "D": 1 + self.x.shape[1],
-            "H": self.hidden,
-            "K": self.counts.shape[1],
-            "many_labels": int(self.many_labels),
-            "x": np.column_stack([np.ones(len(self.x)), self.x]),
-            "count": self.counts,
-            "total": self.total,
-            "input_sd": input_sd,
-            "output_sd": output_sd[1],
-            "bias_sd": BIAS_SD,
-        }
-
-    def standardised(self, network: Network, scale: float) -> dict[str, Array]:
-        input_sd, output_sd = self.sds(scale)
-        output = network.output[0] / output_sd[:, None]
-        return {"input": network.input[0] / input_sd[:, None], "output": output[1:], "bias": output[0]}
-
-    def network(self, output: sampling.Output, scale: float) -> Network:
-        input_sd, output_sd = self.sds(scale)
-        bias = output["bias"].reshape(-1, 1, self.counts.shape[1])
-        first = output["input"].reshape(len(bias), self.hidden, -1).swapaxes(1, 2)
-        second = output["output"].reshape(len(bias), -1, self.hidden).swapaxes(1, 2)
-        return Network(first * input_sd[:, None], np.concatenate([bias, second], axis=1) * output_sd[:, None])
-
-    def first_guess(self, start: Array | None, rng: np.random.Generator) -> Network:
-        input_sd, output_sd = self.sds(1)
-        first = rng.normal(size=(len(input_sd), self.hidden)) * input_sd[:, None] * 0.7 if start is None else start
-        return Network(first[None], rng.normal(size=(1, len(output_sd), self.counts.shape[1])) * 0.1)
-
-
-def sample_network(task: Task, scale: float, start: Array | None, settings: sampling.Settings) -> tuple[Network, Run]:
-    probe = task.taken(evenly(len(task.x), max(1, 60 // task.counts.shape[1])))
-
-    def monitor(output: sampling.Output) -> tuple[list[str], Array]:
-        values = probe.probabilities(task.network(output, scale))
-        names = [f"prediction[{row + 1}, {column + 1}]" for row, column in np.ndindex(values.shape[:2])]
-        return names, values.reshape(len(names), -1).T
-
-    attempts = (sampling.Attempt(200, 0.85, "unit_e", depth=6), sampling.Attempt(400, 0.97, "unit_e", depth=8))
-    output, result = sampling.sample(
-        "neural",
-        task.stan_data(scale),
-        lambda rng: task.standardised(task.first_guess(start, rng), scale),
-        monitor,
-        settings,
-        attempts,
-        FOR_PREDICTIONS,
-    )
-    return task.network(output, scale), result
+    def left_out(self, network: Network) -> Array:
+        """(rows, classes) of probabilities, with the draws reweighted as if one of each row's repeats were absent."""
+        probability = self.probabilities(network)
+        losses = np.column_stack([self.losses(chance) for chance in probability.transpose(2, 0, 1)])
+        return np.einsum("nks,ns->nk", probability, truncated_weights(-losses / self.total.clip(1)[:, None]))

@@ -50,6 +50,14 @@ class Shared:
         """What each column of `matrix` was divided by."""
         return np.append(self.features.spread, np.ones(self.width - len(self.features.numeric)))
 
+    @property
+    def feature_of(self) -> Array:
+        """For each column of `matrix`, a number that the levels of one feature share."""
+        first = np.arange(self.width)
+        for span in self.spans.values():
+            first[span] = span.start
+        return np.unique(first, return_inverse=True)[1]
+
     def names(self) -> list[str]:
         levels = (
             (name, level) for name in self.spans for level in self.features.level_names(name)[self.has_reference :]

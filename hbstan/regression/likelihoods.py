@@ -6,9 +6,11 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 from scipy import linalg
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from hbstan.arrays import Array
+
+_LARGEST_EXPONENT = 70  # whose sums single precision still holds
 
 
 class Likelihood(Protocol):
@@ -104,9 +106,36 @@ class NegativeBinomial(RowLikelihood):
         return Binomial(self.n * self.y, self.n * (self.y + np.exp(-2 * self.noise[0])), self.noise)
 
 
+def lightest_type(total: Array) -> type:
+    """Single precision rounds a loss by about a millionth of the root sum of squares of the rows' weights."""
+    return np.float32 if np.linalg.norm(total) < 3000 else np.float64
+
+
+def softmax_loss(contrasts: Array, counts: Array, total: Array) -> tuple[Array, Array]:
+    """The negative log likelihood and its gradient, of logits less the last class's, as (..., classes - 1, rows).
+
+    `counts` are those of the same classes, and `total` is each row's weight. The contrasts are overwritten.
+    """
+    fit, last, shift = np.einsum("...cn,...cn->...n", contrasts, counts), 1, None
+    if not contrasts.max() < _LARGEST_EXPONENT:
+        shift = contrasts.max(axis=-2).clip(0)
+        contrasts -= shift[..., None, :]
+        last = np.exp(-shift)
+    odds = np.exp(contrasts, out=contrasts)
+    normaliser = (odds.sum(axis=-2) if odds.shape[-2] > 1 else odds[..., 0, :]) + last
+    odds *= (total / normaliser)[..., None, :]
+    odds -= counts
+    losses = np.log(normaliser, out=normaliser)
+    if shift is not None:
+        losses += shift
+    losses *= total
+    losses -= fit
+    return losses.sum(axis=-1), odds
+
+
 @dataclass(frozen=True)
 class Softmax:
-    """The predictor is (classes, rows) of logits, which makes sums over the few classes fast."""
+    """Logits are (classes, rows), which makes sums over the few classes fast."""
 
     counts: Array  # (rows, classes)
 
@@ -116,26 +145,16 @@ class Softmax:
         return linalg.helmert(self.counts.shape[1]).T
 
     @cached_property
+    def contrast(self) -> Array:
+        """From that basis to the differences from the last class."""
+        return self.basis[:-1] - self.basis[-1]
+
+    @cached_property
     def total(self) -> Array:
         return self.counts.sum(axis=1)
 
-    @cached_property
-    def _by_class(self) -> Array:
-        return np.ascontiguousarray(self.counts.T)
-
-    def loss(self, predictor: Array) -> tuple[float, Array]:
-        predictor -= predictor.max(axis=0)
-        fit = np.vdot(predictor, self._by_class)
-        residual = np.exp(predictor, out=predictor)
-        normaliser = residual.sum(axis=0)
-        residual *= self.total / normaliser
-        residual -= self._by_class
-        return float(self.total @ np.log(normaliser) - fit), residual
-
-    def weights(self, predictor: Array) -> Array:
-        """(contrasts, contrasts, rows), in the basis."""
-        chance = softmax(predictor, axis=0)
-        mean = self.basis.T @ chance
-        return self.total * (
-            np.tensordot(self.basis[:, :, None] * self.basis[:, None], chance, (0, 0)) - mean[:, None] * mean
-        )
+    def weights(self, chances: Array) -> Array:
+        """The loss's mean curvature over (draws, classes, rows), as (contrasts, contrasts, rows) in the basis."""
+        means = self.basis.T @ chances
+        squares = np.tensordot(self.basis[:, :, None] * self.basis[:, None], chances.mean(axis=0), (0, 0))
+        return self.total * (squares - np.einsum("dan,dbn->abn", means, means) / len(chances))

@@ -149,11 +149,15 @@ def _encoded(old: Record) -> Record:
 
 
 def _softmax(old: Record) -> tuple[Record, Record]:
-    return _encoded(old) | {"varying": old["blocks_"]}, old["draws_"]
+    return _encoded(old) | {"varying": old["blocks_"], "narrowing": 1}, old["draws_"]
 
 
 def _network(old: Record) -> tuple[Record, Record]:
-    return _encoded(old), old["draws_"] | {"scale": old["scale_"], "prediction": old["probes_"]}
+    return _encoded(old), old["draws_"] | {
+        "direct": None,
+        "scales": np.array([[old["scale_"]]]),
+        "prediction": old["probes_"],
+    }
 
 
 def _ngram(old: Record) -> tuple[Record, Record]:

@@ -50,9 +50,11 @@ def _centre_and_spread(values: Array, share: Array, rounding: Array) -> tuple[Ar
     rows = list(blocks(*values.shape))
     centre = sum((share[block] @ values[block] for block in rows), np.zeros(len(unit)))
     variance = sum((share[block] @ ((values[block] - centre) / unit) ** 2 for block in rows), np.zeros(len(unit)))
-    # Only a column of two values has this variance. Scaled by its sd, a rare one would get a huge prior.
-    two_valued = variance > (high - centre) / unit * ((centre - low) / unit) * (1 - 1e-6)
-    spread = np.maximum(np.sqrt(variance) * unit, two_valued * LEAST_INDICATOR_SD * (high - low))
+    # Scaled by its sd, a column that seldom leaves its lowest or highest value would get a huge prior.
+    usual = np.where(centre - low < high - centre, low, high)
+    rest = sum((share[block] @ (values[block] != usual) for block in rows), np.zeros(len(unit)))
+    distance = np.sqrt((variance + ((centre - usual) / unit) ** 2) / rest.clip(1e-300))  # of the rest, as an RMS
+    spread = np.maximum(np.sqrt(variance), (rest < 0.5) * LEAST_INDICATOR_SD * distance) * unit
     # A constant column says nothing of its effect, so it has none, even where it varies later.
     return centre, np.where(high - low <= rounding * size, np.inf, spread)
 

@@ -16,7 +16,7 @@ data {
 
   int<lower=1> S; // scales
   array[T] int<lower=1, upper=S> scale_of;
-  real<lower=0> scale_sd; // the half-normal prior on each scale
+  vector<lower=0>[S] scale_sd; // the half-normal prior on each scale
   real<lower=0> intercept_sd;
 }
 parameters {

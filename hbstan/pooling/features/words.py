@@ -103,9 +103,7 @@ class WordsFit(ClassifierFit):
         return f"{self.class_count.sum():,.0f} documents, with {len(self.used):,} different words"
 
     def schema(self) -> Schema:
-        if self.vocabulary.words is None:
-            return Schema("classes", {"features": self.features}, numbers=self.features)
-        return Schema("classes", {"features": self.features}, texts=self.features)
+        return self.vocabulary.schema()
 
     def stored(self) -> Record:
         data = {

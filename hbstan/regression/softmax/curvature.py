@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import softmax
 
 from hbstan.arrays import Array
 from hbstan.regression.factors import factorised
@@ -12,18 +11,19 @@ from hbstan.regression.softmax.problem import Problem
 class Curvature:
     """The exact Hessian, as the dense coefficients' marginal precision and the levels' conditional one.
 
+    Given several draws of the coefficients, it is their mean Hessian.
     Vectors run through the first basis vector's coefficients, then the second's, and so on.
     """
 
     def __init__(self, problem: Problem, coef: Array, precision: Array) -> None:
-        logits = problem.logits(coef)
-        self.dense, self.contrasts = problem.dense, coef.shape[1]
-        self.marginal = _dense_hessian(problem, softmax(logits, axis=0))
+        chances = problem.chances(coef)
+        self.dense, self.contrasts = problem.dense, coef.shape[-1]
+        self.marginal = _dense_hessian(problem, chances)
         self.marginal[np.diag_indices_from(self.marginal)] += np.tile(precision[: self.dense], self.contrasts)
         self.slope = np.zeros((0, len(self.marginal)))  # of the levels' conditional mean
         self.level_blocks = np.zeros((0, self.contrasts, self.contrasts))
-        if problem.block_sizes:
-            self._eliminate_levels(problem, problem.likelihood.weights(logits), precision[self.dense :])
+        if problem.indexed.shape[1]:
+            self._eliminate_levels(problem, problem.likelihood.weights(chances), precision[self.dense :])
         self.root = linalg.cholesky(self.marginal.T, lower=True, check_finite=False)  # .T spares a reordering
 
     def _eliminate_levels(self, problem: Problem, weights: Array, precision: Array) -> None:
@@ -38,10 +38,13 @@ class Curvature:
         self.marginal += cross.T @ self.slope
 
     def split(self, values: Array) -> tuple[Array, Array]:
-        return values[: self.dense].T.ravel(), values[self.dense :].T.ravel()
+        """The dense coefficients and the levels' as vectors, over any leading axes."""
+        parts = values[..., : self.dense, :], values[..., self.dense :, :]
+        dense, levels = (each.swapaxes(-1, -2).reshape(*values.shape[:-2], -1) for each in parts)
+        return dense, levels
 
     def joined(self, dense: Array, levels: Array) -> Array:
-        """The inverse of `split`, over any leading axes."""
+        """The inverse of `split`."""
         parts = [
             each.reshape(*each.shape[:-1], self.contrasts, each.shape[-1] // self.contrasts) for each in (dense, levels)
         ]
@@ -65,13 +68,14 @@ class Curvature:
         return self.joined(dense.T, levels.T)
 
 
-def _dense_hessian(problem: Problem, chance: Array) -> Array:
+def _dense_hessian(problem: Problem, chances: Array) -> Array:
     """A sum over pairs of classes, to each of which only the rows that confuse them matter."""
-    classes, columns = len(chance), problem.dense
+    classes, columns = chances.shape[1], problem.dense
     pairs, diagonal = np.triu_indices(classes, 1), np.diag_indices(classes)
     grams = np.empty((len(pairs[0]), columns, columns), problem.x.dtype)
     for gram, first, second in zip(grams, *pairs):
-        gram[:] = problem.gram(problem.likelihood.total * chance[first] * chance[second], 0.005)
+        confusion = (chances[:, first] * chances[:, second]).mean(axis=0)
+        gram[:] = problem.gram(problem.likelihood.total * confusion, 0.005)
     hessian = np.empty((classes - 1, columns, classes - 1, columns))
     for column in range(columns):
         by_class = np.zeros((classes, classes, columns))

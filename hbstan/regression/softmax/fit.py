@@ -4,15 +4,16 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from hbstan import budgets, priors
 from hbstan.arrays import Array, blocks, spans
 from hbstan.classification.encoded import EncodedRows
+from hbstan.classification.held_out import HeldOut
 from hbstan.classification.logits import LogitFit
 from hbstan.engine.plain import PlainProgram, no_twin, plain_program
 from hbstan.errors import OptionError, check_between, check_choice
@@ -21,13 +22,17 @@ from hbstan.mcmc.sampling import Settings
 from hbstan.priors import Prior, check_scale_prior
 from hbstan.regression.design import Design, Varying
 from hbstan.regression.new_groups import KeyedNoise, label_keys
-from hbstan.regression.softmax.posterior import SoftmaxDraws, fit_softmax, working_type
+from hbstan.regression.softmax.posterior import fit_softmax, working_type
 from hbstan.regression.softmax.problem import INTERCEPT_SCALE
+from hbstan.regression.softmax.routes import METHODS
+from hbstan.regression.softmax.terms import SoftmaxDraws, Terms
 from hbstan.saving.codec import Record
 from hbstan.tables import frames, labels
 from hbstan.tables.features import Features
 
 DEFAULT_SCALE = priors.HalfNormal(2.5)
+# Many features under one prior would expect huge logits. Past this root of their summed variances, it narrows to match.
+_USUAL_SPREAD = 2
 # A categorical column with more levels than this is a varying term, and has a scale of its own.
 MOST_DENSE_LEVELS = 10
 _THIN_SLIVER, _WIDE_SLIVER = 5e-5, 0.01  # variances
@@ -38,6 +43,27 @@ _MOST_STRETCHED_FEATURES = 50
 class SoftmaxFit(LogitFit):
     design: Design
     draws: SoftmaxDraws
+    narrowing: float  # what the shared scale's prior was divided by
+
+    @classmethod
+    def of(
+        cls, terms: Terms, frame: Any, counts: Array, scale: Any, method: str, settings: Settings, **fields: Any
+    ) -> Self:
+        """The terms are overwritten. Without a `scale`, its prior is the default, narrowed to suit them."""
+        check_choice("method", method, METHODS)
+        if scale is None:
+            scale, narrowing = DEFAULT_SCALE, max(terms.spread(counts.sum(axis=1)) / _USUAL_SPREAD, 1)
+        else:
+            check = check_scale_prior if isinstance(scale, Prior) else check_between
+            scale, narrowing = check("scale", scale), 1
+        terms.divide_shared(narrowing)
+        found = fit_softmax(terms, counts, fields["classes"].tolist(), scale, method, settings)
+        draws = found.draws.narrowed(narrowing)
+        fit = cls(run=found.run, settings=settings, draws=draws, narrowing=narrowing, **fields)
+        if isinstance(found.checked, SoftmaxDraws):
+            return replace(fit, held_out=fit.left_out(frame, counts, found.checked.narrowed(narrowing)))
+        rows, chance = found.checked
+        return replace(fit, held_out=HeldOut.of(chance, counts[rows], fit.class_index, "held-out rows"))
 
     def label_features(self) -> tuple[dict[Any, pd.Index], float]:
         """A column with a population of effects may well hold only new groups."""
@@ -93,10 +119,10 @@ class SoftmaxFit(LogitFit):
     def _varying_rows(self) -> Iterator[tuple[Varying, slice]]:
         return zip(self.design.varying, spans([1 + self.design.shared.width, *self.design.sizes])[1:])
 
-    def user_coefficients(self) -> Array:
+    def user_coefficients(self, draws: SoftmaxDraws) -> Array:
         """(draws, 1 + terms, classes), per unit of each feature as it was given, and at its zero."""
-        coef = self.design.shared.in_user_units(self.draws.coef.swapaxes(1, 2)).swapaxes(1, 2)
-        coef = np.concatenate([coef, self.draws.effects / self.design.varying_units[:, None]], axis=1, dtype=coef.dtype)
+        coef = self.design.shared.in_user_units(draws.coef.swapaxes(1, 2)).swapaxes(1, 2)
+        coef = np.concatenate([coef, draws.effects / self.design.varying_units[:, None]], axis=1, dtype=coef.dtype)
         for term, own in self._varying_rows:
             coef[:, self._level_rows[term.group]] -= term.origin * coef[:, own]
         for name in self.design.shared.spans:  # only differences between a column's levels are identified
@@ -111,11 +137,11 @@ class SoftmaxFit(LogitFit):
 
     def mean_coefficients(self) -> Array:
         """(classes, 1 + terms) or, as scikit-learn has it, one row for the second of two classes."""
-        mean = self.user_coefficients().mean(axis=0, dtype=float).T
+        mean = self.user_coefficients(self.plug_in())[0].T.astype(float)
         return mean[1:] - mean[:1] if len(mean) == 2 else mean
 
     def summary(self, baseline: Any, reference: Any, interval: float) -> pd.DataFrame:
-        coef, classes = self.user_coefficients(), self.class_index
+        coef, classes = self.user_coefficients(self.draws), self.class_index
         if reference != "average":
             baseline = classes[0] if baseline is None and len(classes) == 2 else baseline
             if not isinstance(reference, dict | None):
@@ -141,7 +167,7 @@ class SoftmaxFit(LogitFit):
         return table
 
     def variables(self) -> dict[str, Variable]:
-        coef, classes = self.user_coefficients(), {"class": self.class_index}
+        coef, classes = self.user_coefficients(self.draws), {"class": self.class_index}
         terms = {"term": self.design.names()}
         return {
             "coef": Variable(coef[:, 1:], terms | classes),
@@ -172,12 +198,18 @@ class SoftmaxFit(LogitFit):
         sizes = {"N": len(x), "T": x.shape[1], "C": counts.shape[1], "S": 1 + len(varying)}
         terms = {"x": x, "unit": np.where(np.isinf(unit), 1, unit), "scale_of": scale_of}
         return plain_program(
-            "softmax_regression", **sizes, **terms, counts=counts, scale_sd=scale.scale, intercept_sd=INTERCEPT_SCALE
+            "softmax_regression",
+            **sizes,
+            **terms,
+            counts=counts,
+            scale_sd=scale.scale / np.append(self.narrowing, np.ones(len(varying))),
+            intercept_sd=INTERCEPT_SCALE,
         )
 
     def stored(self) -> Record:
         record = super().stored()
         record["data"]["varying"] = [(term.group, term.column) for term in self.design.varying]
+        record["data"]["narrowing"] = self.narrowing
         return record
 
     @classmethod
@@ -185,6 +217,7 @@ class SoftmaxFit(LogitFit):
         known = super()._fields_from(record)
         return known | {
             "design": Design.of(known["encoding"], record["data"]["varying"]),
+            "narrowing": record["data"]["narrowing"],
             "draws": SoftmaxDraws(**record["posterior"]),
         }
 
@@ -192,19 +225,16 @@ class SoftmaxFit(LogitFit):
 def fit_softmax_regression(
     rows: EncodedRows, varying: dict[Any, Any], scale: Any, method: str, settings: Settings
 ) -> SoftmaxFit:
-    check_choice("method", method, ("auto", "nuts", "laplace", "map"))
-    scale = check_scale_prior("scale", scale) if isinstance(scale, Prior) else check_between("scale", scale)
     design = _design(rows.encoding, varying)
     matrix = design.shared.matrix(rows.frame, working_type(*rows.frame.shape))
     (level, value), sizes = design.indexed(rows.frame, matrix), design.sizes
-    indexed = level + (np.cumsum(sizes) - sizes).astype(int)[:, None], value, sizes
-    names = ["intercept", *design.names()], _scale_names(design), rows.classes.tolist()
+    columns, starts = level.T + (np.cumsum(sizes) - sizes).astype(int), np.arange(len(matrix) + 1) * len(sizes)
+    indexed = sparse.csr_array((value.T.ravel(), columns.ravel(), starts), (len(matrix), sum(sizes)))
     numbers = matrix[:, : len(rows.encoding.numeric)]
     if (stretch := _stretch(numbers, rows.counts)) is not None:
         numbers[:] = numbers @ stretch
-    draws, checked, run = fit_softmax(matrix, rows.counts, indexed, scale, method, settings, names, stretch)
-    fit = SoftmaxFit(run=run, settings=settings, design=design, draws=draws, **rows.fit_fields())
-    return replace(fit, held_out=fit.left_out(rows.frame, rows.counts, checked.thinned(budgets.PREDICTIVE_DRAWS)))
+    terms = Terms(matrix, indexed, sizes, ["intercept", *design.names()], _scale_names(design), stretch)
+    return SoftmaxFit.of(terms, rows.frame, rows.counts, scale, method, settings, design=design, **rows.fit_fields())
 
 
 def _stretch(numbers: Array, counts: Array) -> Array | None:

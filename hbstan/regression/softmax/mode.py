@@ -1,59 +1,28 @@
 """The mode of a softmax regression, and approximate prior scales."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct
-from scipy.special import softmax
 
-from hbstan.arrays import Array
+from hbstan import budgets
+from hbstan.arrays import Array, evenly
 from hbstan.priors import PositivePrior
 from hbstan.regression.softmax.curvature import Curvature
+from hbstan.regression.softmax.kronecker import Kronecker
 from hbstan.regression.softmax.problem import Problem
 
 _SETTLED = 0.01  # the typical whitened gradient, from which Newton steps finish
 _LOG_SCALES = np.linspace(-8, 6, 2801)
 
 
-class _Kronecker:
-    """Curvature approximated as (features) x (classes): cheap, and enough to precondition and to find scales."""
-
-    def __init__(self, problem: Problem, coef: Array) -> None:
-        chance = softmax(problem.logits(coef), axis=0)
-        weight = problem.likelihood.total * (1 - (chance**2).sum(axis=0)) + 1e-12
-        by_class = np.diag(chance @ problem.likelihood.total) - (chance * problem.likelihood.total) @ chance.T
-        class_values, self.class_axes = np.linalg.eigh(
-            problem.likelihood.basis.T @ by_class @ problem.likelihood.basis / weight.sum()
-        )
-        gram = problem.gram(weight, 0.02).astype(float)
-        self.intercept_shift = gram[0, 1:] / gram[0, 0]  # the intercept follows the slopes
-        values, self.axes = np.linalg.eigh(gram[1:, 1:] - np.outer(self.intercept_shift, gram[0, 1:]))
-        self.information = np.outer(
-            np.concatenate([gram[0, :1], values, weight @ problem.indexed**2]), class_values
-        ).clip(0)
-        self.slopes = slice(1, problem.dense)
-
-    def onto_axes(self, values: Array, is_gradient: bool = False) -> Array:
-        turned = values @ self.class_axes
-        turned[self.slopes] = self.axes.T @ (
-            turned[self.slopes] - is_gradient * np.outer(self.intercept_shift, turned[0])
-        )
-        return turned
-
-    def from_axes(self, values: Array) -> Array:
-        turned = values @ self.class_axes.T
-        turned[self.slopes] = self.axes @ turned[self.slopes]
-        turned[0] -= self.intercept_shift @ turned[self.slopes]
-        return turned
-
-
-def _descend(problem: Problem, coef: Array, precision: Array, curvature: _Kronecker, steps: int) -> tuple[Array, bool]:
+def descend(problem: Problem, coef: Array, precision: Array, curvature: Kronecker, steps: int) -> tuple[Array, bool]:
     width = (curvature.information + precision[:, None]) ** -0.5
 
     def loss(z: Array) -> tuple[float, Array]:
         value, gradient = problem.loss(coef + curvature.from_axes(width * z.reshape(coef.shape)), precision)
-        return value, (width * curvature.onto_axes(gradient, is_gradient=True)).ravel()
+        return value, (width * curvature.gradient_on_axes(gradient)).ravel()
 
     z, settled = _minimise(loss, coef.size, steps)
     return coef + curvature.from_axes(width * z.reshape(coef.shape)), settled
@@ -64,7 +33,7 @@ def _minimise(loss: Callable[[Array], tuple[float, Array]], size: int, steps: in
     z, moves, changes = np.zeros(size), np.zeros((0, size)), np.zeros((0, size))
     value, gradient = loss(z)
     for _ in range(steps):
-        if gradient @ gradient < _SETTLED**2 * size:
+        if gradient @ gradient < _SETTLED**2 * min(size, 300):
             return z, True
         move = -LbfgsInvHessProduct(moves, changes).matvec(gradient)
         for _ in range(30):
@@ -82,16 +51,16 @@ def _minimise(loss: Callable[[Array], tuple[float, Array]], size: int, steps: in
     return z, False
 
 
-def _find_mode(problem: Problem, scale: PositivePrior | float) -> tuple[Array, Array, Array]:
+def _find_mode(problem: Problem, scale: PositivePrior | float | Array) -> tuple[Array, Array, Array]:
     """The coefficients' mode, with the mean and sd of each log scale under the Laplace approximation."""
     scales = 1 + len(problem.block_sizes)
     log_scale = np.full(scales, -0.5 * np.log(problem.dense) if isinstance(scale, PositivePrior) else np.log(scale))
-    coef, sd = np.zeros((len(problem.scale_of), problem.likelihood.basis.shape[1])), np.zeros(scales)
+    coef, sd = np.zeros(problem.shape), np.zeros(scales)
     coef[0] = np.log(problem.likelihood.counts.sum(axis=0)) @ problem.likelihood.basis
-    curvature = _Kronecker(problem, coef)
+    curvature = Kronecker(problem, problem.chances(coef))
     for round_ in range(40):
-        coef, settled = _descend(problem, coef, problem.prior_precision(log_scale), curvature, 8 + 6 * round_)
-        curvature, step = _Kronecker(problem, coef), np.zeros(scales)
+        coef, settled = descend(problem, coef, problem.prior_precision(log_scale), curvature, 8 + 6 * round_)
+        curvature, step = Kronecker(problem, problem.chances(coef)), np.zeros(scales)
         if isinstance(scale, PositivePrior):
             target, sd = _scale_posteriors(problem, curvature, coef, log_scale, scale)
             step = (target - log_scale).clip(-1.5, 1.5)
@@ -104,7 +73,7 @@ def _find_mode(problem: Problem, scale: PositivePrior | float) -> tuple[Array, A
 
 
 def _scale_posteriors(
-    problem: Problem, curvature: _Kronecker, coef: Array, log_scale: Array, prior: PositivePrior
+    problem: Problem, curvature: Kronecker, coef: Array, log_scale: Array, prior: PositivePrior
 ) -> tuple[Array, Array]:
     """MacKay's update: each scale as if its well-determined coefficients, counted fractionally, were known."""
     determined = 1 - 1 / (1 + curvature.information / problem.prior_precision(log_scale)[:, None])
@@ -137,15 +106,46 @@ class Mode:
     coef: Array
     log_scale: Array
     log_scale_sd: Array  # zero where the scale is fixed
-    curvature: Curvature
-    distance: float
+    curvature: Curvature | Kronecker  # the rough one where the exact one costs too much
+    distance: float  # squared, in posterior sds, that is left to the mode
 
     @staticmethod
-    def of(problem: Problem, scale: PositivePrior | float) -> "Mode":
+    def of(problem: Problem, scale: PositivePrior | float | Array, is_exact: bool = True) -> "Mode":
         coef, log_scale, sd = _find_mode(problem, scale)
-        curvature = Curvature(problem, coef, problem.prior_precision(log_scale))
-        coef, distance = _polish(problem, coef, problem.prior_precision(log_scale), curvature)
+        precision = problem.prior_precision(log_scale)
+        if not is_exact:
+            rough = Kronecker(problem, problem.chances(coef))
+            gradient = rough.gradient_on_axes(problem.loss(coef, precision)[1])
+            distance = float((gradient**2 / (rough.information + precision[:, None])).sum())
+            return Mode(problem, coef, log_scale, sd, rough, distance)
+        curvature = Curvature(problem, coef, precision)
+        coef, distance = _polish(problem, coef, precision, curvature)
         return Mode(problem, coef, log_scale, sd, curvature, distance)
 
-    def loss(self, coef: Array) -> tuple[float, Array]:
-        return self.problem.loss(coef, self.problem.prior_precision(self.log_scale))
+    @property
+    def is_rough(self) -> bool:
+        return isinstance(self.curvature, Kronecker)
+
+    @property
+    def exact(self) -> Curvature:
+        assert isinstance(self.curvature, Curvature)
+        return self.curvature
+
+    def roughly(self) -> "Mode":
+        return (
+            self if self.is_rough else replace(self, curvature=Kronecker(self.problem, self.problem.chances(self.coef)))
+        )
+
+    def around(self, coef: Array, log_scale: Array) -> "Mode":
+        """The Gaussian with the mean and the mean curvature of these draws, which suits a skewed posterior better."""
+        centre = np.log(np.exp(log_scale).mean(axis=0, dtype=float))
+        some = coef[evenly(len(coef), budgets.CURVATURE_DRAWS.count_for(self.problem.likelihood.counts.size))]
+        curvature = (
+            Kronecker(self.problem, self.problem.chances(some))
+            if self.is_rough
+            else Curvature(self.problem, some, self.problem.prior_precision(centre))
+        )
+        return replace(self, coef=coef.mean(axis=0, dtype=float), log_scale=centre, curvature=curvature)
+
+    def losses(self, coef: Array) -> tuple[Array, Array]:
+        return self.problem.losses(coef, self.problem.prior_precision(self.log_scale))

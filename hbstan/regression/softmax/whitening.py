@@ -9,8 +9,8 @@ from scipy.special import logsumexp
 
 from hbstan.arrays import Array
 from hbstan.engine.run import sparse_data
-from hbstan.mcmc import sampling
 from hbstan.priors import PositivePrior, stan_prior
+from hbstan.regression.softmax.maps import Back, along_axes
 from hbstan.regression.softmax.mode import Mode
 from hbstan.regression.softmax.problem import INTERCEPT_SCALE
 
@@ -21,7 +21,7 @@ class CoefficientMap:
     """The map from `z` to the coefficients, as in `softmax.stan`."""
 
     def __init__(self, mode: Mode, prior: PositivePrior | float) -> None:
-        problem, centre, log_scale, curvature = mode.problem, mode.coef, mode.log_scale, mode.curvature
+        problem, centre, log_scale, curvature = mode.problem, mode.coef, mode.log_scale, mode.exact
         self.problem, self.curvature, self.prior = problem, curvature, prior
         self.log_scale, self.log_scale_sd, self.start = log_scale, mode.log_scale_sd, centre
         contrasts, levels = centre.shape[1], len(centre) - problem.dense
@@ -39,6 +39,10 @@ class CoefficientMap:
         self.effect_slope = self.turn.T @ (curvature.slope @ self.axes)
         self.effect_precision = self.effect_information + np.exp(-2 * log_scale[self.effect_scale])
         self.weak_axes, self.extra_sd = self._weak_axes()
+        scales = np.arange(len(log_scale))[:, None]
+        self.by_scale, self.effects_by_scale = (scales == 0) * self.penalised, (scales == self.effect_scale) * 1.0
+        self.turn_back = self.turn.T.tocsr()
+        self.cost = 2 * (self.axes.size + self.effect_slope.size + self.weak_axes.size)
 
     def _weak_axes(self) -> tuple[Array, Array]:
         """Crossed or nested blocks can offset each other, which whitening level by level does not see."""
@@ -58,25 +62,36 @@ class CoefficientMap:
         size = levels * matrices.shape[1]
         return sparse.csr_array((matrices.ravel(), (row * levels + level, column * levels + level)), (size, size))
 
-    def coef(self, output: sampling.Output) -> Array:
-        prior_precision = np.exp(-2 * output["log_scale"])
-        _, dense, effects = np.split(
-            output["z"], np.cumsum([np.count_nonzero(self.log_scale_sd), len(self.centre)]), axis=1
+    def unfolded(self, prior_precision: Array, noise: Array) -> tuple[Array, Array, Back]:
+        dense, effects = noise[:, : len(self.centre)], noise[:, len(self.centre) :]
+        position, _, log_jacobian, dense_back = along_axes(
+            self.information, self.by_scale, self.centre, prior_precision, dense
         )
-        precision = self.information + self.penalised * prior_precision[:, :1]
-        position = self.centre / precision + dense / np.sqrt(precision)
-        given = self.effect_information + prior_precision[:, self.effect_scale]
-        effects = effects + (effects @ self.weak_axes * self.extra_sd) @ self.weak_axes.T
-        place = (
-            self.effect_centre + (position - self.centre) @ self.effect_slope.T
-        ) * self.effect_precision / given + effects / np.sqrt(given)
-        return self.curvature.joined(position @ self.axes.T, place @ self.turn.T)
+        if not effects.size:
+            coef = self.curvature.joined(position @ self.axes.T, effects)
+            return coef, log_jacobian, lambda gradient: dense_back(self.curvature.split(gradient)[0] @ self.axes)
+        pull = (self.effect_centre + (position - self.centre) @ self.effect_slope.T) * self.effect_precision
+        place, sd, more, effects_back = along_axes(
+            self.effect_information, self.effects_by_scale, pull, prior_precision, self._widened(effects)
+        )
+
+        def back(gradient: Array) -> tuple[Array, Array]:
+            for_dense, for_effects = self.curvature.split(gradient)
+            for_noise, for_precision = effects_back((self.turn_back @ for_effects.T).T)
+            for_position = for_dense @ self.axes + (for_noise * sd * self.effect_precision) @ self.effect_slope
+            for_dense, more_for_precision = dense_back(for_position)
+            return np.hstack([for_dense, self._widened(for_noise)]), for_precision + more_for_precision
+
+        return self.curvature.joined(position @ self.axes.T, (self.turn @ place.T).T), log_jacobian + more, back
+
+    def _widened(self, noise: Array) -> Array:
+        return noise + (noise @ self.weak_axes * self.extra_sd) @ self.weak_axes.T if len(self.extra_sd) else noise
 
     def stan_data(self) -> dict[str, Any]:
         problem = self.problem
-        contrast, x = problem.likelihood.basis[:-1] - problem.likelihood.basis[-1], problem.x.astype(float)
-        logits = problem.logits(self.start)
-        shift = logsumexp(logits - logits[-1], axis=0)
+        contrast, x, indexed = problem.likelihood.contrast, problem.x.astype(float), problem.indexed
+        logits = (x @ self.start[: problem.dense] + indexed @ self.start[problem.dense :]) @ contrast.T
+        shift = np.logaddexp(0, logsumexp(logits, axis=1))
         shifted = shift.max() > 100
         family, parameters = stan_prior(self.prior)
         stretches = np.concatenate(
@@ -93,9 +108,9 @@ class CoefficientMap:
             "shift": shift * shifted,
             "B": len(problem.block_sizes),
             "U": len(self.level_axes),
-            "level": problem.level + 1,
-            "value": problem.value,
-            "level_count": problem.indexed.T @ problem.likelihood.counts[:, :-1],
+            "level": indexed.indices.reshape(len(x), -1).T + 1,
+            "value": indexed.data.reshape(len(x), -1).T,
+            "level_count": indexed.T @ problem.likelihood.counts[:, :-1],
             "axes": (contrast @ self.axes.reshape(len(contrast), -1)).reshape(self.axes.shape),
             **{name: getattr(self, name) for name in ("centre", "information", "penalised")},
             **{name: getattr(self, name) for name in ("effect_centre", "effect_information", "effect_slope")},

@@ -1,0 +1,130 @@
+"""Softmax regression on a wide, sparse matrix, such as documents' word counts, which is never made dense."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hbstan import budgets
+from hbstan.arrays import Array, blocks
+from hbstan.classification.documents import Documents, Vocabulary, is_texts
+from hbstan.classification.encoded import class_counts, used_classes
+from hbstan.classification.samples import check_some_weight, row_weights
+from hbstan.errors import DataError, OptionError
+from hbstan.mcmc.sampling import Settings
+from hbstan.regression.design import Design
+from hbstan.regression.softmax.fit import SoftmaxFit
+from hbstan.regression.softmax.routes import NEED_EXACT_CURVATURE
+from hbstan.regression.softmax.terms import SoftmaxDraws, Terms
+from hbstan.saving.codec import Record, record_of
+from hbstan.tables.features import LEAST_INDICATOR_SD, Features
+from hbstan.tables.schema import Schema
+
+MOST_DENSIFIED_COLUMNS = 1000
+
+
+def stays_sparse(X: Any) -> bool:
+    return is_texts(X) or (sparse.issparse(X) and X.ndim == 2 and X.shape[1] > MOST_DENSIFIED_COLUMNS)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SparseSoftmaxFit(SoftmaxFit):
+    vocabulary: Vocabulary
+    used: Array  # the positions of the columns that varied in training, which are the terms
+
+    def rows(self, X: Any) -> Any:
+        documents = Documents.of(X, self.vocabulary, signed=True)
+        return replace(documents, counts=documents.counts[:, self.used])
+
+    def _distinct(self, frame: Any) -> tuple[Any, Array]:
+        return frame, np.arange(len(frame))
+
+    def logits(self, frame: Any, draws: SoftmaxDraws, dtype: Any, joint: bool = False) -> Iterator[Array]:
+        for rows in blocks(len(frame), draws.coef[:, 0].size, budgets.DESIGN_CELLS):
+            matrix = frame.counts[rows]
+            words = np.unique(matrix.indices)
+            coef = np.ascontiguousarray(draws.coef[:, np.append(0, 1 + words)].transpose(1, 2, 0), dtype)
+            matrix = (matrix[:, words] / self.encoding.spread[words]).tocsr().astype(dtype)
+            yield (matrix @ coef[1:].reshape(len(words), coef[0].size)).reshape(-1, *coef.shape[1:]) + coef[0]
+
+    def mean_coefficients(self) -> Array:
+        own = super().mean_coefficients()
+        every = np.zeros((len(own), 1 + len(self.vocabulary.names)))
+        every[:, np.append(0, 1 + self.used)] = own
+        return every
+
+    def training_rows(self, purpose: str) -> Any:
+        raise OptionError(
+            f"{purpose} needs the training rows, which a model of texts or of a sparse matrix does not keep."
+        )
+
+    def fitted_to(self) -> str:
+        return f"{self.weight:,.0f} rows of {len(self.used):,} sparse features, with {len(self.classes):,} classes"
+
+    def schema(self) -> Schema:
+        return self.vocabulary.schema()
+
+    def stored(self) -> Record:
+        record = super().stored()
+        record["data"] |= record_of(self.vocabulary) | {"used": self.used}
+        return record
+
+    @classmethod
+    def _fields_from(cls, record: Record) -> dict[str, Any]:
+        data = record["data"]
+        return super()._fields_from(record) | {
+            "vocabulary": Vocabulary(data["features"], data["words"]),
+            "used": data["used"],
+        }
+
+
+def fit_sparse_softmax(
+    X: Any, y: Any, sample_weight: Any, scale: Any, method: str, settings: Settings
+) -> SparseSoftmaxFit:
+    if method in NEED_EXACT_CURVATURE:
+        raise OptionError(
+            f'Texts, and sparse matrices of over {MOST_DENSIFIED_COLUMNS:,} columns, cannot use method="{method}". '
+            'Use method="hmc" or "variational", or pass X.toarray().'
+        )
+    documents = Documents.of(X, signed=True)
+    frame = pd.DataFrame(index=documents.index)
+    target, classes = class_counts(y, frame)
+    counts = target * row_weights(sample_weight, frame)[:, None]
+    check_some_weight(counts.sum())
+    has_weight, has_rows = counts.any(axis=1), used_classes(counts, target)
+    matrix, counts = documents.counts[has_weight], counts[has_weight][:, has_rows]
+    used, unit = _units(matrix, counts.sum(axis=1) / counts.sum())
+    names = documents.vocabulary.names[used].tolist()
+    encoding = Features(names, np.zeros(len(used)), unit, {}, {})
+    terms = Terms(np.zeros((len(counts), 0)), (matrix[:, used] / unit).tocsr(), [], ["intercept", *names], ["shared"])
+    return SparseSoftmaxFit.of(
+        terms,
+        None,
+        counts,
+        scale,
+        method,
+        settings,
+        features=documents.vocabulary.features,
+        classes=classes[has_rows].to_numpy(),
+        class_prior=counts.sum(axis=0) / counts.sum(),
+        encoding=encoding,
+        design=Design.of(encoding, []),
+        weight=float(counts.sum()),
+        many_labels=False,
+        vocabulary=documents.vocabulary,
+        used=used,
+    )
+
+
+def _units(matrix: sparse.csr_array, share: Array) -> tuple[Array, Array]:
+    """The columns that vary, and what to divide each by: as for a dense one, its sd unless it is seldom other than 0."""
+    squares, rest = share @ matrix**2, share @ (matrix != 0)
+    variance = squares - (share @ matrix) ** 2
+    used = np.flatnonzero(variance > 1e-12 * squares)
+    if not len(used):
+        raise DataError("No column of X varies among the rows that have weight, so there is nothing to learn from.")
+    least = (rest[used] < 0.5) * LEAST_INDICATOR_SD * np.sqrt(squares[used] / rest[used])
+    return used, np.maximum(np.sqrt(variance[used]), least)
