@@ -1,7 +1,7 @@
 """Names for the kinds of value that the public methods take."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -23,15 +23,13 @@ class Partitioned(Protocol):
     def to_delayed(self) -> Any: ...
 
 
-Label: TypeAlias = Hashable  # of a column, a group, a level or a class; a nested group's is a tuple
-Labels: TypeAlias = Label | Iterable[Label]
-Table: TypeAlias = pd.DataFrame | ArrowLike | Mapping[Any, Any] | Sequence[Any] | Array | sparse.sparray
-Tables: TypeAlias = Table | Partitioned | Iterator[Table]
-Groups: TypeAlias = Labels | Table  # labels, or a table that has the group columns
-PerRow: TypeAlias = str | int | pd.Series | Partitioned | Table  # a column's name, or the values themselves
-PerLabel: TypeAlias = (
-    float | Sequence[float] | Mapping[Any, float] | pd.Series | Array
-)  # for all, in order, or by label
-Hyperparameter: TypeAlias = Prior | PerLabel | str  # a prior to learn it under, or its fixed value
-Sequences: TypeAlias = Iterable[Iterable[Label]]
-Seed: TypeAlias = int | np.random.Generator | np.random.RandomState
+type Label = Hashable  # of a column, a group, a level or a class; a nested group's is a tuple
+type Labels = Label | Iterable[Label]
+type Table = pd.DataFrame | ArrowLike | Mapping[Any, Any] | Sequence[Any] | Array | sparse.sparray
+type Tables = Table | Partitioned | Iterator[Table]
+type Groups = Labels | Table  # labels, or a table that has the group columns
+type PerRow = str | int | pd.Series | Partitioned | Table  # a column's name, or the values themselves
+type PerLabel = float | Sequence[float] | Mapping[Any, float] | pd.Series | Array  # for all, in order, or by label
+type Hyperparameter = Prior | PerLabel | str  # a prior to learn it under, or its fixed value
+type Sequences = Iterable[Iterable[Label]]
+type Seed = int | np.random.Generator | np.random.RandomState

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from threadpoolctl import ThreadpoolController
 from hbstan.budgets import CACHE_CELLS, MOST_THREADS, THREAD_CELLS
 
 Array = NDArray[Any]
-T = TypeVar("T")
+FloatType = Any  # np.float32 or np.float64
 _WORKER = "hbstan-worker"
 
 
@@ -29,7 +29,7 @@ def blocks(length: int, width: int, cells: int = CACHE_CELLS) -> Iterator[slice]
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
-def side_by_side(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+def side_by_side[T](work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """In threads, for work that is mostly on large arrays, during which NumPy lets other threads run."""
     items = list(items)
     if len(items) < 2 or threading.current_thread().name.startswith(_WORKER):  # a worker must not wait for workers
@@ -63,7 +63,7 @@ def shares(length: int, width: int) -> list[slice]:
     return [slice(length * part // count, length * (part + 1) // count) for part in range(count)]
 
 
-def in_precision(holder: T, kind: type) -> T:
+def in_precision[T](holder: T, kind: FloatType) -> T:
     """A copy of an object, with its arrays of floats in this precision."""
     cast = copy.copy(holder)
     for name, value in vars(holder).items():

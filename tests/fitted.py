@@ -93,6 +93,11 @@ CASES = {
     ),
     "tabular": _classifier("TabularClassifier", bins=3),
     "softmax": _classifier("SoftmaxRegression", varying={"sex": ["body_mass_g"]}, scale=hb.priors.HalfNormal(0.5)),
+    "sparse_softmax": Case(
+        "SoftmaxRegression",
+        (list(map(" ".join, TEXT)), ["cat", "cat", "dog", "dog", "cat"] * 2),
+        lambda m: m.predict_proba(["the dog flew", ""]),
+    ),
     "neural": _classifier("NeuralClassifier", hidden=3),
     "density": Case("ProductOfCategoricals", (MEASURED,), lambda m: m.score_samples(MEASURED[::9])),
     "ngram": Case("NGramModel", (TEXT,), lambda m: m.log_probability([["the", "dog", "flew"]])),

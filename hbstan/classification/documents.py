@@ -40,8 +40,11 @@ class Documents:
         return len(self.index)
 
     @staticmethod
-    def of(X: Any, known: Vocabulary | None = None, signed: bool = False) -> "Documents":
-        """In the words that are `known`, if any are. Other words of a text are passed over. Only `signed` values can be negative."""
+    def of(X: Any, known: Vocabulary | None = None, signed: bool = False) -> Documents:
+        """In the words that are `known`, if any are. Other words of a text are passed over.
+
+        Only `signed` values can be negative.
+        """
         if sparse.issparse(X):
             return _from_matrix(X, known, signed)
         frame = document_frame(X)

@@ -31,7 +31,7 @@ class EncodedRows:
     training_data: dict[str, Any]
 
     @staticmethod
-    def of(X: Any, y: Any, sample_weight: Any, categorical: list[Any], tables_hold_labels: bool) -> "EncodedRows":
+    def of(X: Any, y: Any, sample_weight: Any, categorical: list[Any], tables_hold_labels: bool) -> EncodedRows:
         """A `y` with several columns holds counts of classes or, if `tables_hold_labels`, many labels of 0 or 1."""
         frame = feature_frame(X)
         given = training_data(frame, feature_names(frame, y, sample_weight), y, sample_weight)

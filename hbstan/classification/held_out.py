@@ -21,7 +21,7 @@ class HeldOut:
     confusion: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @staticmethod
-    def of(probability: Array, counts: Array, classes: pd.Index, method: str) -> "HeldOut":
+    def of(probability: Array, counts: Array, classes: pd.Index, method: str) -> HeldOut:
         """From (rows, classes) of held-out probabilities and of the weight of each true class."""
         total, guess = counts.sum(axis=1), probability.argmax(axis=1)
         confusion = np.column_stack([counts[guess == column].sum(axis=0) for column in range(len(classes))])
@@ -42,7 +42,7 @@ class HeldOut:
         return HeldOut(pd.DataFrame([scores], [method]), reliability, pd.DataFrame(confusion, classes, classes))
 
     @staticmethod
-    def of_labels(probability: Array, counts: Array, total: Array, method: str) -> "HeldOut":
+    def of_labels(probability: Array, counts: Array, total: Array, method: str) -> HeldOut:
         """For many labels per row, taking each label as a choice between no and yes."""
         truth = np.column_stack([(total[:, None] - counts).ravel(), counts.ravel()])
         chance = np.column_stack([1 - probability.ravel(), probability.ravel()])

@@ -19,7 +19,7 @@ class Run:
     diagnostics: Diagnostics
     stats: dict[str, Array] = field(default_factory=dict)
 
-    def with_problems(self, problems: list[str]) -> "Run":
+    def with_problems(self, problems: list[str]) -> Run:
         return Run(replace(self.diagnostics, problems=[*self.diagnostics.problems, *problems]), self.stats)
 
 

@@ -38,7 +38,7 @@ class _Trace:
     count: int = 0
 
     def halve(self) -> None:
-        self.kept, self.watched, self.energy = self.kept[1::2], self.watched[1::2], self.energy[1::2]
+        self.kept, self.watched, self.energy = self.kept[::2], self.watched[::2], self.energy[::2]
 
 
 def sample(walkers: Walkers, plan: Plan, settings: Settings) -> tuple[Array, Run]:

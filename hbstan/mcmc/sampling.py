@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from hbstan.mcmc.draws import Run
 
 Output = dict[str, Array]
 Monitor = Callable[[Output], tuple[Sequence[str], Array]]
-Result = TypeVar("Result")
 _MOST_THINNING = 16
 _STATS = {
     "lp__": "lp",
@@ -38,7 +37,7 @@ class Settings:
     seed: int
 
     @staticmethod
-    def of(n_chains: Any, n_draws: Any, random_state: Any) -> "Settings":
+    def of(n_chains: Any, n_draws: Any, random_state: Any) -> Settings:
         chains = check_whole("n_chains", n_chains)
         draws = -(-check_whole(option("n_draws", "n_draws"), n_draws) // chains)
         return Settings(chains, draws, seed_of(random_state))
@@ -85,7 +84,7 @@ ADAPTIVE = Attempt(250, 0.9)
 CAREFUL = (Attempt(600, 0.97, thin=2), Attempt(1000, 0.997, thin=4, depth=12))
 
 
-def first_to_pass(attempts: Iterable[tuple[Result, Run]], can_pass: bool = True) -> tuple[Result, Run]:
+def first_to_pass[Result](attempts: Iterable[tuple[Result, Run]], can_pass: bool = True) -> tuple[Result, Run]:
     """The first attempt that passes its checks, or else the last. Give a generator, so that no more are made."""
     for attempt in attempts:
         if attempt[1].diagnostics.ok or not can_pass:

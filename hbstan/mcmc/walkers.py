@@ -37,7 +37,8 @@ class Walkers:
         step = self.step * (0.5 if self.step < 1 and self.rng.random() < 0.15 else 1)
         steps = int(min(length / step + self.rng.uniform(0.5, 1), _MOST_STEPS)) or 1
         step, teams = min(length / steps, step * 1.2), shares(*self.z.shape)
-        moved = side_by_side(lambda team: self._move(*team, step, steps), zip(teams, self.rng.spawn(len(teams))))
+        rngs = self.rng.spawn(len(teams))
+        moved = side_by_side(lambda team: self._move(teams[team], rngs[team], step, steps), range(len(teams)))
         energy, error = np.hstack(moved)
         return {
             "lp": -self.loss,

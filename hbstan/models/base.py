@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -29,19 +29,17 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import DataTree
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-F = TypeVar("F", bound=Fit)
-_answering: ContextVar["Model[Any] | None"] = ContextVar("answering", default=None)
+_answering: ContextVar[Model[Any] | None] = ContextVar("answering", default=None)
 
 
-def result(method: Method) -> Method:
+def result[Method: Callable[..., Any]](method: Method) -> Method:
     """Mark a method that needs a fit, and that must not hand over a failed one in silence.
 
     Only the user's own call warns, not those that it makes to the same model.
     """
 
     @functools.wraps(method)
-    def wrapper(self: "Model[Any]", *args: Any, **kwargs: Any) -> Any:
+    def wrapper(self: Model[Any], *args: Any, **kwargs: Any) -> Any:
         if _answering.get() is not self:
             self.diagnostics().warn_if_failed()
         token = _answering.set(self)
@@ -53,7 +51,7 @@ def result(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-class Model(Generic[F]):
+class Model[F: Fit]:
     """A constructor only stores options. All that is learnt is one `Fit`, assigned last, so failing changes nothing."""
 
     n_chains: int

@@ -1,7 +1,7 @@
 """What every classifier offers, given its log probabilities."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,8 @@ from hbstan.saving import codec
 from hbstan.tables import frames
 from hbstan.tables.chunks import is_dask
 
-C = TypeVar("C", bound=ClassifierFit)
 
-
-class Classifier(EstimatorMixin, ClassifierMixin, Model[C], BaseEstimator):
+class Classifier[C: ClassifierFit](EstimatorMixin, ClassifierMixin, Model[C], BaseEstimator):
     @property
     def classes_(self) -> Array:
         return self._fit.classes

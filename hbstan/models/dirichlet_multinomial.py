@@ -68,7 +68,7 @@ class DirichletMultinomial(Model[BagsFit]):
         base: Hyperparameter | None = None,
         concentration: Hyperparameter | None = None,
         pseudocounts: PerLabel | None = None,
-        prior: "BetaConjugate | DirichletMultinomial | None" = None,
+        prior: BetaConjugate | DirichletMultinomial | None = None,
         levels: Labels | None = None,
         kinds: int | str = 1,
         kind_concentration: float = 0.5,

@@ -64,7 +64,7 @@ class HierarchicalBeta(GroupModel):
         base: Hyperparameter | None = None,
         concentration: Hyperparameter | None = None,
         pseudocounts: PerLabel | None = None,
-        prior: "BetaConjugate | HierarchicalBeta | None" = None,
+        prior: BetaConjugate | HierarchicalBeta | None = None,
         scale: float = 2.5,
         method: str = "auto",
         n_chains: int = 4,

@@ -64,7 +64,7 @@ class HierarchicalNormal(GroupModel):
         *,
         base: Prior | float | None = None,
         scale: Prior | float | None = None,
-        prior: "HierarchicalNormal | None" = None,
+        prior: HierarchicalNormal | None = None,
         coef_scale: float = 2.5,
         method: str = "auto",
         n_chains: int = 4,

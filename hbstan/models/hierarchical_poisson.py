@@ -63,7 +63,7 @@ class HierarchicalPoisson(GroupModel):
         base: Prior | float | None = None,
         concentration: Prior | float | None = None,
         pseudocounts: PerLabel | None = None,
-        prior: "HierarchicalPoisson | None" = None,
+        prior: HierarchicalPoisson | None = None,
         scale: float = 2.5,
         method: str = "auto",
         n_chains: int = 4,

@@ -75,7 +75,7 @@ class NeuralClassifier(Classifier[NetworkFit]):
         *,
         hidden: int = 16,
         scale: float | None = None,
-        start_from: "NeuralClassifier | None" = None,
+        start_from: NeuralClassifier | None = None,
         categorical: Labels | None = None,
         method: str = "auto",
         n_chains: int = 4,

@@ -25,7 +25,7 @@ _FEWEST_TO_HOLD_OUT = 100  # distinct rows
 _FIRST_STEP, _LAST_STEP = 0.1, 0.06
 _MOMENTUM = 0.98
 _MEMORY = 300  # steps, over which gradients measure each weight's curvature
-# Shares of the run. It starts cold, which finds weak signals sooner, and takes in the held-out rows once they are scored.
+# Shares of the run. It starts cold, which finds weak signals sooner, and takes in the held-out rows once scored.
 _WARM, _SETTLED, _SCORED, _RESETTLED = 0.25, 0.5, 0.65, 0.75
 _MOST_EXCESS = 0.1  # of the held-out log loss over what it should be
 
@@ -82,11 +82,11 @@ def ensemble(
         f"The draws are from {MEMBERS} networks that each explore part of the posterior, so they are approximate. "
         f"Their probabilities were checked on {'held-out rows' if spared else 'each row left out in turn'}."
     ]
-    problems = _problems(check, chance, task.counts.sum(axis=0) / task.total.sum())
+    problems = problems_with(check, chance, task.counts.sum(axis=0) / task.total.sum())
     return z, Run(Diagnostics("ensemble", problems=problems, notes=notes)), (held, chance) if spared else None
 
 
-def _problems(held: Task, chance: Array, base_rate: Array) -> list[str]:
+def problems_with(held: Task, chance: Array, base_rate: Array) -> list[str]:
     """Whether the log loss is plainly worse than the base rate's, or than the probabilities themselves expect."""
     losses = held.losses(chance)
     standards = {

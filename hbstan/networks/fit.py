@@ -106,6 +106,7 @@ def fit_network(
         raise rows.encoding.too_large(f"The network would have {weights:,} weights; the limit is {MOST_WEIGHTS:,}.")
     task = Task(inputs.matrix(rows.frame), rows.counts, rows.total, rows.many_labels, hidden, inputs.feature_of)
     start = None if start_from is None else start_from.first_layer_for(rows.encoding, hidden)
+    held: tuple[Array, Array] | None
     if method == "last_layer":
         draws, run, chosen, held = fit_last_layer(task, scale, start, settings)
         scales = np.array([[chosen]])

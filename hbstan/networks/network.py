@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, softmax
 
-from hbstan.arrays import Array, evenly
+from hbstan.arrays import Array, FloatType, evenly
 from hbstan.mcmc.importance import truncated_weights
 
 BIAS_SD = 5.0
@@ -17,12 +17,12 @@ class Network:
     output: Array  # (draws, 1 + hidden, classes)
     direct: Array | None = None  # (draws, inputs, classes), which bypass the hidden layer
 
-    def thinned(self, most: int) -> "Network":
+    def thinned(self, most: int) -> Network:
         draws = evenly(len(self.output), most)
         direct = None if self.direct is None else self.direct[draws]
         return Network(self.input[draws % len(self.input)][: len(self.input)], self.output[draws], direct)
 
-    def in_precision(self, kind: type) -> "Network":
+    def in_precision(self, kind: FloatType) -> Network:
         direct = None if self.direct is None else self.direct.astype(kind)
         return Network(self.input.astype(kind), self.output.astype(kind), direct)
 
@@ -53,7 +53,7 @@ class Task:
     hidden: int
     feature_of: Array  # for each input, as a column's levels are several inputs
 
-    def taken(self, rows: Array) -> "Task":
+    def taken(self, rows: Array) -> Task:
         x, counts, total = (each.take(rows, axis=0) for each in (self.x, self.counts, self.total))
         return replace(self, x=x, counts=counts, total=total)
 

@@ -83,7 +83,7 @@ def unmasked(groups: GroupPosterior, refits: Refits) -> pd.DataFrame:
     columns, aside, left = ["predicted", "p_value", "reliable"], _suspects(groups) & (refits.most > 0), refits.most
     while aside.any() and left:
         (rest, ok), left = refits.without(aside), left - 1
-        outside = _predict(rest.taken(aside).thinned(budgets.LEAVE_ONE_OUT.count_for(aside.sum())), False, True)
+        outside = _predict(rest.taken(aside).thinned(budgets.LEAVE_ONE_OUT.count_for(int(aside.sum()))), False, True)
         is_clear = outside["p_value"].to_numpy() < _SET_ASIDE_LEVEL / np.count_nonzero(groups.size)
         if is_clear.all():
             break

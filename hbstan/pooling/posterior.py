@@ -1,7 +1,7 @@
 """The posterior of groups' own values, in closed form given draws of the population, for any conjugate family."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -37,11 +37,8 @@ class Population(Protocol):
     def thinned(self, most: int) -> Self: ...
 
 
-P = TypeVar("P", bound=Population)
-
-
 @dataclass(frozen=True)
-class GroupPosterior(Generic[P]):
+class GroupPosterior[P: Population]:
     family: Family
     population: P
     labels: pd.Index

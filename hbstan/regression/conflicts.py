@@ -26,7 +26,7 @@ def of_coefficients(
         f"The prior overrules the data on {names[each]}: they say about {estimate[each]:.3g}, and the posterior says "
         f"{draws[:, each].mean():.3g}. Widen that prior, or check the term's units and whether it "
         "separates the outcome."
-        for each in np.flatnonzero((surprise > _SURPRISING) & is_moved)[:3]
+        for each in np.flatnonzero((surprise > _SURPRISING) & is_moved).tolist()[:3]
     ]
 
 

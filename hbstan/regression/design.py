@@ -144,7 +144,7 @@ class Design:
     varying: list[Varying]
 
     @staticmethod
-    def of(features: Features, varying: Sequence[tuple[Any, Any]]) -> "Design":
+    def of(features: Features, varying: Sequence[tuple[Any, Any]]) -> Design:
         """From the group and the column of each varying term."""
         left_out = tuple(group for group, column in varying if column is None)
         return Design(Shared(features, left_out), [Varying(features, group, column) for group, column in varying])

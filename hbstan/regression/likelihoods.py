@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-from hbstan.arrays import Array
+from hbstan.arrays import Array, FloatType
 
 _LARGEST_EXPONENT = 70  # whose sums single precision still holds
 
@@ -106,7 +106,7 @@ class NegativeBinomial(RowLikelihood):
         return Binomial(self.n * self.y, self.n * (self.y + np.exp(-2 * self.noise[0])), self.noise)
 
 
-def lightest_type(total: Array) -> type:
+def lightest_type(total: Array) -> FloatType:
     """Single precision rounds a loss by about a millionth of the root sum of squares of the rows' weights."""
     return np.float32 if np.linalg.norm(total) < 3000 else np.float64
 

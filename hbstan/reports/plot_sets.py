@@ -32,7 +32,7 @@ def of_concentration(prior: Hyperprior, log_concentration: Array, settings: Sett
     return {"prior_posterior": draw}
 
 
-def of_kinds(fit: "GroupedFit", prior: CountPrior) -> Plots:
+def of_kinds(fit: GroupedFit, prior: CountPrior) -> Plots:
     drawn: Plots = {}
     if fit.learns_kinds:
         shown = fit.groups[evenly(len(fit.groups), budgets.PLOTTED_PAIRS)]
@@ -45,12 +45,12 @@ def of_kinds(fit: "GroupedFit", prior: CountPrior) -> Plots:
     }
 
 
-def of_features(tables: "FeatureTables") -> Plots:
+def of_features(tables: FeatureTables) -> Plots:
     table = tables.feature_summary(0.95).rename(columns={"concentration": "median"})
     return {"concentration": lambda ax: plots.intervals(table, "Concentration", log=True, ax=ax)}
 
 
-def of_held_out(fit: "ClassifierFit") -> Plots:
+def of_held_out(fit: ClassifierFit) -> Plots:
     return {
         "reliability": lambda ax: plots.reliability(fit.held_out.reliability, ax=ax),
         "confusion": lambda ax: plots.confusion(fit.held_out.confusion, ax=ax),

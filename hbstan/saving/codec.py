@@ -185,7 +185,7 @@ def _parts(value: Any) -> tuple[str, Any]:
 def _index(values: Any, dtype: str, name: Any) -> pd.Index:
     try:
         kind = pd.api.types.pandas_dtype(dtype)
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         kind = None  # pandas cannot parse the names that it gives some Arrow types and time zones
     return pd.Index(values, dtype=kind, name=name, tupleize_cols=False)
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,6 @@ import pandas as pd
 from hbstan.errors import DataError
 from hbstan.tables.frames import as_frame
 
-T = TypeVar("T")
 _FAN_IN = 4
 
 
@@ -22,7 +21,7 @@ def is_chunked(data: Any) -> bool:
     return is_dask(data) or isinstance(data, Iterator)
 
 
-def reduce_chunks(data: Any, count: Callable[[pd.DataFrame], T], add: Callable[[Sequence[T]], T]) -> T:
+def reduce_chunks[T](data: Any, count: Callable[[pd.DataFrame], T], add: Callable[[Sequence[T]], T]) -> T:
     """`count` each chunk and `add` the results, always in the chunks' order."""
     if is_dask(data):
         import dask

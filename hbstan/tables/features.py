@@ -77,7 +77,7 @@ class Features:
     gaps: list[Any] | None = None  # the numeric columns that had missing values; None if those are refused
 
     @staticmethod
-    def of(frame: pd.DataFrame, numeric: list[Any], weight: Array | None = None, gaps: bool = False) -> "Features":
+    def of(frame: pd.DataFrame, numeric: list[Any], weight: Array | None = None, gaps: bool = False) -> Features:
         """The columns that are not `numeric` hold labels. With `gaps`, a missing number counts as the mean."""
         share = np.full(len(frame), 1 / len(frame)) if weight is None else weight / weight.sum()
         rounding = ROUNDING_STEPS * np.array([_precision(dtype) for dtype in frame.dtypes.loc[numeric]])

@@ -194,7 +194,7 @@ def per_label(name: str, values: Any, labels: pd.Index) -> Array:
         values = given.to_numpy()[locate(given.index, labels, "label", f"{name} needs a value for it.")]
     try:
         result = np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         result = np.array(np.nan)
     if result.shape not in ((), (len(labels),)) or not (np.isfinite(result) & (result > 0)).all():
         raise DataError(f"{name} must be a positive number, or {len(labels)} of them, not {values!r}.")

@@ -25,7 +25,7 @@ class Moments(NamedTuple):
     fourths: Array
 
     @staticmethod
-    def of(values: Array, codes: Array, groups: int) -> "Moments":
+    def of(values: Array, codes: Array, groups: int) -> Moments:
         rows = np.bincount(codes, minlength=groups)
         origin = values[first_rows(codes, groups)]  # so that a constant group has no rounding error
         mean = origin + np.bincount(codes, values - origin[codes], groups) / rows
@@ -33,7 +33,7 @@ class Moments(NamedTuple):
         square = gap * gap
         return Moments(rows, mean, *(np.bincount(codes, power, groups) for power in (square, square * gap, square**2)))
 
-    def merged(self, codes: Array, groups: int) -> "Moments":
+    def merged(self, codes: Array, groups: int) -> Moments:
         """These as parts of larger groups. Sums of raw powers would cancel where the values are far from zero."""
         rows, origin = np.bincount(codes, self.rows, groups), np.zeros(groups)
         origin[codes[self.rows > 0]] = self.mean[self.rows > 0]

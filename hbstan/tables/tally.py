@@ -21,7 +21,7 @@ class Tally:
     counts: sparse.csr_array
 
     @staticmethod
-    def of(groups: tuple[Array, pd.Index], levels: tuple[Array, pd.Index], weight: Any = None) -> "Tally":
+    def of(groups: tuple[Array, pd.Index], levels: tuple[Array, pd.Index], weight: Any = None) -> Tally:
         """Count rows, given as (codes, labels). A level code of -1 is a missing value."""
         (rows, group_labels), (columns, level_labels) = groups, levels
         height, width = len(group_labels), len(level_labels)
@@ -35,18 +35,18 @@ class Tally:
             counts.eliminate_zeros()
         return Tally(group_labels, level_labels, counts)
 
-    def regrouped(self, codes: Array, groups: pd.Index) -> "Tally":
+    def regrouped(self, codes: Array, groups: pd.Index) -> Tally:
         """The same counts, with each row added to the group that `codes` gives."""
         cells = self.counts.tocoo()
         return Tally.of((codes[cells.row], groups), (cells.col, self.levels), cells.data)
 
-    def over(self, groups: pd.Index) -> "Tally":
+    def over(self, groups: pd.Index) -> Tally:
         """The same counts, with a row for each of these groups, which include its own."""
         if groups.equals(self.groups):
             return self
         return self.regrouped(find(groups, self.groups), groups)
 
-    def relevelled(self, codes: Array, levels: pd.Index) -> "Tally":
+    def relevelled(self, codes: Array, levels: pd.Index) -> Tally:
         """The same counts, with each column added to the level that `codes` gives."""
         cells = self.counts.tocoo()
         return Tally.of((cells.row.astype(np.intp), self.groups), (codes[cells.col], levels), cells.data)

@@ -124,6 +124,6 @@ def test_damaged_text_is_read_or_refused_and_never_crashes(seed, file, monkeypat
             )
         try:
             outcomes.add(len(read(file(bytes(content)))) > 0)
-        except (hb.DataError, UnicodeError):
+        except hb.DataError, UnicodeError:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}

@@ -3,15 +3,10 @@
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import log_softmax
 
 from hbstan import priors
 from hbstan.engine.run import log_density
-from hbstan.regression.likelihoods import Softmax
 from hbstan.regression.nested import collapsed as nested
-from hbstan.regression.softmax.mode import Mode
-from hbstan.regression.softmax.problem import Problem
-from hbstan.regression.softmax.whitening import CoefficientMap
 
 
 @pytest.mark.parametrize("varying", [1, 2, 4])
@@ -53,34 +48,3 @@ def test_nested_density_is_a_dense_gaussian_with_uniform_correlations(varying):
         parameters = {"log_sigma": log_sigma, "z_scale": z_scale, "z_correlation": z}
         gaps.append(log_density("nested_regression", data, parameters)[0] - expected)
     assert np.abs(gaps).max() < 1e-6
-
-
-@pytest.mark.parametrize("blocks", [0, 2])
-def test_softmax_density(blocks):
-    """Stan's density of z is SciPy's of the coefficients and scales, times the Jacobian of the map between them."""
-    rng = np.random.default_rng(0)
-    x, counts = np.column_stack([np.ones(40), rng.normal(size=(40, 2))]), rng.poisson(1.0, (40, 3)) * 0.5 + 0.1
-    level, value = rng.integers(3, size=(blocks, 40)) + 3 * np.arange(blocks)[:, None], rng.normal(size=(blocks, 40))
-    problem, prior = Problem(x, Softmax(counts), level, value, [3] * blocks), priors.HalfNormal(2.5)
-    whitening = CoefficientMap(Mode.of(problem, prior), prior)
-    design = np.column_stack(
-        [x, *((level[b, :, None] == 3 * b + np.arange(3)) * value[b, :, None] for b in range(blocks))]
-    )
-    scales, size = 1 + blocks, 1 + blocks + 2 * design.shape[1]
-
-    def mapped(z):
-        log_scale = whitening.log_scale + whitening.log_scale_sd * z[:scales]
-        return log_scale, whitening.coef({"z": z[None], "log_scale": log_scale[None]})[0]
-
-    def expected(z):
-        log_scale, coef = mapped(z)
-        sd = np.concatenate([[100], np.repeat(np.exp(log_scale), [2, *[3] * blocks])])
-        # Given the scales, the map is linear.
-        jacobian = [(mapped(z + step)[1] - coef).ravel() for step in np.eye(size)[scales:]]
-        density = (counts * log_softmax(design @ coef @ problem.likelihood.basis.T, axis=1)).sum()
-        density += stats.norm.logpdf(coef, 0, sd[:, None]).sum() + np.linalg.slogdet(jacobian)[1]
-        return density + (stats.halfnorm.logpdf(np.exp(log_scale), scale=2.5) + log_scale).sum()
-
-    points = rng.normal(size=(4, size))
-    gaps = [log_density("softmax", whitening.stan_data(), {"z": z})[0] - expected(z) for z in points]
-    np.testing.assert_allclose(np.subtract(gaps, np.log(whitening.log_scale_sd).sum()), 0, atol=1e-7)

@@ -67,9 +67,10 @@ def test_mode_is_scikit_learns(classes, penalty):
 
 
 @pytest.mark.slow
-def test_agrees_with_a_plain_program():
+@pytest.mark.parametrize("method", ["hmc", "nuts"])
+def test_agrees_with_a_plain_program(method):
     X, y = grouped(180, 12, seed=0)
-    ours = hb.SoftmaxRegression(random_state=1).fit(X, y).to_arviz()["posterior"]
+    ours = hb.SoftmaxRegression(method=method, random_state=1).fit(X, y).to_arviz()["posterior"]
     plain = run_plain(
         "plain_softmax",
         {"N": 180, "D": 2, "K": 3, "G": 12, "x": X[["a", "b"]].to_numpy(), "group": X["g"].cat.codes + 1, "y": y + 1},
@@ -122,18 +123,12 @@ def test_separable_constant_and_identical_columns():
         hb.SoftmaxRegression(scale=30, method="laplace", random_state=1).fit(penguins, "species")
 
 
-def test_weights_counts_and_repeats_are_one_likelihood(monkeypatch):
+def test_weights_counts_and_repeats_are_one_likelihood():
     expected = alligators().predict_proba(DIETS)
-    sizes = []
-    monkeypatch.setattr(
-        "hbstan.engine.run._write_json",
-        lambda path, values, write=hb.engine.run._write_json: (sizes.append(values.get("N")), write(path, values)),
-    )
     rows = DIETS.loc[DIETS.index.repeat(DIETS["count"])]
     wide = DIETS.pivot_table("count", ["lake", "size"], "food", "sum")
     for X, y in ((rows[["lake", "size"]], rows["food"]), (wide.index.to_frame(), wide)):
         np.testing.assert_allclose(hb.SoftmaxRegression(random_state=1).fit(X, y).predict_proba(DIETS), expected)
-    assert set(sizes) == {8, None}
     soft = hb.SoftmaxRegression(method="map").fit([[0], [0]], [[0.2, 0.8], [0.4, 0.6]])
     assert soft.predict_proba([[0]])[0, 1] == pytest.approx(0.7, abs=1e-3)
 
@@ -244,10 +239,10 @@ def test_laplace_passes_only_where_it_gives_the_exact_limits(rows):
     assert not model.diagnostics().ok or error < 0.1 + 4 * 0.02
 
 
-def test_auto_never_takes_laplace_for_the_sd_of_groups(monkeypatch):
-    monkeypatch.setattr("hbstan.budgets.SOFTMAX_NUTS_MULTIPLY_ADDS", 30_000)
-    X, y = grouped(600, 30, seed=1)
-    assert hb.SoftmaxRegression(random_state=1).fit(X, y).diagnostics().method == "nuts"
-    monkeypatch.setattr("hbstan.budgets.SOFTMAX_NUTS_MULTIPLY_ADDS", 1)
+def test_auto_never_takes_a_gaussian_for_the_sd_of_groups(monkeypatch):
+    monkeypatch.setattr("hbstan.budgets.SOFTMAX_LAPLACE_MULTIPLY_ADDS", 1)
+    X, y = grouped(4000, 15, seed=1)
+    assert hb.SoftmaxRegression(random_state=1).fit(X, y).diagnostics().method == "hmc"
+    monkeypatch.setattr("hbstan.budgets.SOFTMAX_HMC_MULTIPLY_ADDS", 1)
     with pytest.warns(hb.ConvergenceWarning, match="cannot learn the sd"):
         hb.SoftmaxRegression(random_state=1).fit(X, y)

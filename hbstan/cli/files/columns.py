@@ -109,7 +109,7 @@ class Column:
         dashes = ["-", "."] * (self.role == "measure")
         words = np.asarray(texts.str.lower().isin([*numbers.MISSING_WORDS, *dashes])) & ~missing
         is_na = np.asarray(texts == "NA") & ~missing
-        if self.role == "category" and self._na_is_a_code(texts[~(missing | words)], is_na.any()):
+        if self.role == "category" and self._na_is_a_code(texts[~(missing | words)], bool(is_na.any())):
             words &= ~is_na
         for word in texts[words]:
             self.ledger.remark("Read as missing", f"{word!r} in {self.name!r}")

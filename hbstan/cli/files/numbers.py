@@ -105,7 +105,7 @@ class NumberReader:
         if self.mark is None and any(only.values()):
             self.mark = max(only, key=lambda mark: only[mark])
         if self.mark is None and separated.any():
-            self.mark = self._settle(texts[separated], separated.all())
+            self.mark = self._settle(texts[separated], bool(separated.all()))
             if self.mark is None:
                 problem = "could have a decimal mark or a thousands separator. Pass --decimal point or --decimal comma."
                 refuse(cells, np.append(separated, False)[codes], problem)

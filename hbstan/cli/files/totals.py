@@ -30,7 +30,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.used)
 
-    def part(self, rows: Any) -> "Rows":
+    def part(self, rows: Any) -> Rows:
         return Rows(self.used.iloc[rows], self.others.iloc[rows])
 
 

@@ -31,31 +31,31 @@ class Distributions:
     assignment: Array | None  # None for new groups
 
     @staticmethod
-    def of_one_kind(layout: Layout, counts: sparse.csr_array, values: Hyperparameters) -> "Distributions":
+    def of_one_kind(layout: Layout, counts: sparse.csr_array, values: Hyperparameters) -> Distributions:
         assignment = np.zeros((1, counts.shape[0]), dtype=np.intp)
         return Distributions(layout, counts, values.taken((slice(None), None)), np.ones((len(values), 1)), assignment)
 
     def __len__(self) -> int:
         return self.counts.shape[0]
 
-    def taken(self, rows: Array | slice) -> "Distributions":
+    def taken(self, rows: Array | slice) -> Distributions:
         return replace(
             self, counts=self.counts[rows], assignment=None if self.assignment is None else self.assignment[:, rows]
         )
 
-    def new(self, counts: sparse.csr_array) -> "Distributions":
+    def new(self, counts: sparse.csr_array) -> Distributions:
         return replace(self, counts=counts, assignment=None)
 
-    def table(self, table: int) -> "Distributions":
+    def table(self, table: int) -> Distributions:
         span = self.layout.span(table)
         values = Hyperparameters(self.values.log_base[..., span], self.values.log_concentration[..., [table]])
         return replace(self, layout=Layout(self.layout.sizes[[table]]), counts=self.counts[:, span], values=values)
 
-    def at(self, draws: Array) -> "Distributions":
+    def at(self, draws: Array) -> Distributions:
         assignment = self.assignment if self.assignment is None or len(self.assignment) == 1 else self.assignment[draws]
         return replace(self, values=self.values.taken(draws), weight=self.weight[draws], assignment=assignment)
 
-    def thinned(self, most: int) -> "Distributions":
+    def thinned(self, most: int) -> Distributions:
         draws = evenly(len(self.values), most)
         if self.assignment is not None and len(self.assignment) > 1:
             return self.at(draws)
@@ -73,7 +73,7 @@ class Distributions:
         flat = self._flat()
         return GroupLikelihood(counts, self.layout)(flat.log_base, flat.log_concentration).T
 
-    def _blocks(self) -> Iterator[tuple[slice, "Distributions"]]:
+    def _blocks(self) -> Iterator[tuple[slice, Distributions]]:
         return ((block, self.taken(block)) for block in blocks(len(self), self.weight.size, budgets.DRAW_CELLS))
 
     def membership(self) -> Array:
@@ -153,7 +153,7 @@ class Distributions:
             result[block] = logsumexp(each, axis=2, b=weight)
         return result + self.log_orderings()[:, None]
 
-    def shares(self) -> GroupPosterior["_LevelPopulation"]:
+    def shares(self) -> GroupPosterior[_LevelPopulation]:
         """Each fitted group's share of each level, which is Beta."""
         counts = self.counts.toarray()
         population = _LevelPopulation(self, *np.divmod(np.arange(counts.size), self.layout.levels))

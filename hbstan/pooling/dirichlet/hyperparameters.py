@@ -33,7 +33,7 @@ class Hyperparameters:
     log_concentration: Array
 
     @staticmethod
-    def restored(posterior: dict[str, Any]) -> "Hyperparameters":
+    def restored(posterior: dict[str, Any]) -> Hyperparameters:
         return Hyperparameters(posterior["log_base"], posterior["log_concentration"])
 
     def __len__(self) -> int:
@@ -48,13 +48,13 @@ class Hyperparameters:
         """Infinite under complete pooling."""
         return np.exp(self.log_concentration)
 
-    def taken(self, draws: Any) -> "Hyperparameters":
+    def taken(self, draws: Any) -> Hyperparameters:
         return Hyperparameters(self.log_base[draws], self.log_concentration[draws])
 
-    def reshaped(self, *leading: int) -> "Hyperparameters":
+    def reshaped(self, *leading: int) -> Hyperparameters:
         return Hyperparameters(self.log_base.reshape(*leading, -1), self.log_concentration.reshape(*leading, -1))
 
-    def thinned(self, most: int) -> "Hyperparameters":
+    def thinned(self, most: int) -> Hyperparameters:
         order = np.argsort(self.log_concentration.reshape(len(self), -1)[:, 0])
         return Hyperparameters(
             thinned(self.log_base, order, most).clip(max=0), thinned(self.log_concentration, order, most)

@@ -28,7 +28,7 @@ class Layout:
     sizes: Array
 
     @staticmethod
-    def of(levels: Sequence[pd.Index]) -> "Layout":
+    def of(levels: Sequence[pd.Index]) -> Layout:
         return Layout(np.array([len(each) for each in levels]))
 
     @cached_property
@@ -78,13 +78,13 @@ class Hyperprior:
     conjugate: priors.BetaConjugate | None = None
 
     @staticmethod
-    def of(levels: Sequence[pd.Index], base: Any, concentration: Any) -> "Hyperprior":
+    def of(levels: Sequence[pd.Index], base: Any, concentration: Any) -> Hyperprior:
         """From a prior or a fixed value for each hyperparameter."""
         layout = Layout.of(levels)
         return Hyperprior(layout, **_base_fields(base, levels), **_concentration_fields(concentration, layout))
 
     @staticmethod
-    def of_pseudocounts(levels: Sequence[pd.Index], pseudocounts: Any) -> "Hyperprior":
+    def of_pseudocounts(levels: Sequence[pd.Index], pseudocounts: Any) -> Hyperprior:
         layout = Layout.of(levels)
         shapes = np.concatenate([per_label("pseudocounts", pseudocounts, each) for each in levels])
         totals = layout.sum(shapes)
@@ -103,7 +103,7 @@ class Hyperprior:
         """The base's Dirichlet prior, or about what a vague one is worth."""
         return np.full(self.layout.levels, 0.3) if self.dirichlet is None else self.dirichlet
 
-    def taken(self, tables: Array) -> "Hyperprior":
+    def taken(self, tables: Array) -> Hyperprior:
         """The prior for the given tables, which may repeat."""
         layout = Layout(self.layout.sizes[tables])
         levels = np.arange(layout.levels) + (self.layout.starts[tables] - layout.starts)[layout.table]
@@ -111,7 +111,7 @@ class Hyperprior:
         arrays = {name: getattr(self, name)[rows] for name, rows in chosen.items() if getattr(self, name) is not None}
         return replace(self, layout=layout, **arrays)
 
-    def repeated(self, times: int) -> "Hyperprior":
+    def repeated(self, times: int) -> Hyperprior:
         return self.taken(np.tile(np.arange(self.layout.tables), times))
 
     def log_concentration(self, free: Array, log_base: Array) -> Array:

@@ -34,7 +34,7 @@ class Statistics:
     nodes: Nodes
 
     @staticmethod
-    def of(counts: sparse.csr_array, layout: Layout) -> "Statistics":
+    def of(counts: sparse.csr_array, layout: Layout) -> Statistics:
         cells = with_totals(counts, layout)
         total, groups = (
             np.bincount(counts.indices, weight, layout.levels) for weight in (counts.data, counts.data.clip(0, 1))

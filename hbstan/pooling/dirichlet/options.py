@@ -18,7 +18,7 @@ class Past:
     """A fitted model that serves as a prior. Learning from its groups too is exactly that prior."""
 
     fit: Any
-    prior: "CountPrior"
+    prior: CountPrior
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class CountPrior:
     default_base: Any = hyperprior.DEFAULT_BASE
     default_concentration: Any = hyperprior.DEFAULT_CONCENTRATION
 
-    def stated(self, joint: bool = True) -> "CountPrior":
+    def stated(self, joint: bool = True) -> CountPrior:
         """These options or, if their prior is a fitted model, those that it began with. `joint` allows a conjugate."""
         separate = self.base is not None or self.concentration is not None
         if separate + (self.pseudocounts is not None) + (self.prior is not None) > 1:

@@ -60,11 +60,11 @@ class Nodes:
         """Each owner's weighted sum of values at its nodes."""
         return np.bincount(self.owner, self.weight * values, owners)
 
-    def where(self, keep: Array) -> "Nodes":
+    def where(self, keep: Array) -> Nodes:
         return Nodes(self.owner[keep], self.position[keep], self.weight[keep])
 
     @staticmethod
-    def joined(parts: list["Nodes"]) -> "Nodes":
+    def joined(parts: list[Nodes]) -> Nodes:
         return Nodes(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(Nodes)))
 
 
@@ -78,7 +78,7 @@ class Runs:
     of_count: Array  # for each count, the run that stops there
 
     @staticmethod
-    def of(owner: Array, count: Array, ratio: float) -> "Runs":
+    def of(owner: Array, count: Array, ratio: float) -> Runs:
         """Runs for counts of 2 or more, cut further so that none spans more than `ratio`."""
         if not len(count):
             return Runs(owner, count, count, owner)

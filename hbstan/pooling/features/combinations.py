@@ -20,14 +20,14 @@ class Combinations:
     tally: Tally
 
     @staticmethod
-    def of(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> "Combinations":
+    def of(frame: pd.DataFrame, classes: tuple[Array, pd.Index], weight: Array) -> Combinations:
         first, position = frames.distinct_rows(frame)
         return Combinations(
             frame.iloc[first].reset_index(drop=True), Tally.of((position, pd.RangeIndex(len(first))), classes, weight)
         )
 
     @staticmethod
-    def added(parts: Sequence["Combinations"]) -> "Combinations":
+    def added(parts: Sequence[Combinations]) -> Combinations:
         rows = pd.concat([part.rows for part in parts], ignore_index=True)
         first, position = frames.distinct_rows(rows)
         tally = added_by_position([part.tally for part in parts], position, len(first))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,7 @@ from hbstan.tables.chunks import is_chunked, is_dask, reduce_chunks, with_exampl
 from hbstan.tables.schema import Schema, Task
 from hbstan.tables.tally import Tally, add
 
-T = TypeVar("T")
-Counter = Callable[[pd.DataFrame, tuple[Array, pd.Index], Array], T]
+type Counter[T] = Callable[[pd.DataFrame, tuple[Array, pd.Index], Array], T]
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class FeatureColumns:
 
     def discretised(
         self, new: Sequence[Tally], known: Sequence[Tally] | None, options: TableOptions, can_split_bins: bool = True
-    ) -> tuple["FeatureColumns", list[Tally]]:
+    ) -> tuple[FeatureColumns, list[Tally]]:
         """Each feature's `known` and new counts together, over its final levels: declared, binned, or as seen."""
         declared = check_declared(options.levels, self.features)
         most = None if options.bins is None else check_whole("bins", options.bins, 2)
@@ -106,7 +105,7 @@ class FeatureColumns:
         return record_of(self) | {"sketches": {name: record_of(sketch) for name, sketch in self.sketches.items()}}
 
     @staticmethod
-    def restored(data: Record) -> "FeatureColumns":
+    def restored(data: Record) -> FeatureColumns:
         sketches = {name: Tally(**sketch) for name, sketch in data["sketches"].items()}
         return FeatureColumns(data["features"], data["categorical"], sketches)
 
@@ -120,9 +119,7 @@ class TrainingRows:
     has_classes: bool
 
     @staticmethod
-    def of(
-        X: Any, y: Any, sample_weight: Any, known: FeatureColumns | None, has_classes: bool = True
-    ) -> "TrainingRows":
+    def of(X: Any, y: Any, sample_weight: Any, known: FeatureColumns | None, has_classes: bool = True) -> TrainingRows:
         """The columns are those of the data, unless they are `known` from an earlier fit."""
         if is_dask(X):
             series = {name: value for name, value in (("(y)", y), ("(weight)", sample_weight)) if is_dask(value)}
@@ -135,7 +132,7 @@ class TrainingRows:
         columns = known or FeatureColumns(feature_names(example, y, sample_weight), frames.category_columns(example))
         return TrainingRows(X, y, sample_weight, columns, has_classes)
 
-    def reduce(self, count: Counter[T], combine: Callable[[Sequence[T]], T]) -> T:
+    def reduce[T](self, count: Counter[T], combine: Callable[[Sequence[T]], T]) -> T:
         """`count(features, classes, weights)` on each chunk's rows that have any weight, added up."""
         without_data = replace(self, data=None)  # which is sent to Dask's workers
         return reduce_chunks(self.data, lambda chunk: count(*without_data._split(chunk)), combine)

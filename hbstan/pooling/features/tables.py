@@ -34,9 +34,9 @@ class FeatureTables:
         rows: TrainingRows,
         options: TableOptions,
         settings: Settings,
-        before: "FeatureTables | None",
+        before: FeatureTables | None,
         classes: Any = None,
-    ) -> tuple["FeatureTables", Run]:
+    ) -> tuple[FeatureTables, Run]:
         """From these rows and those `before`. `classes` get a row even if they have not come yet."""
         by_class, *tallies = rows.reduce(_count, add_each)
         by_class = by_class if before is None else add([before.class_tally, by_class])
@@ -110,7 +110,7 @@ class FeatureTables:
         }
 
     @staticmethod
-    def restored(record: Record) -> "FeatureTables":
+    def restored(record: Record) -> FeatureTables:
         data, values = record["data"], Hyperparameters.restored(record["posterior"])
         tallies = [Tally(**each) for each in data["counts"]]
         return FeatureTables(

@@ -184,7 +184,7 @@ def _left_out(fit: WordsFit, documents: sparse.csr_array, label: Array, removed:
     log_likelihood = sparse.csr_array((known, cells.coords), documents.shape) @ fit.log_table
     count = (fit.counts.toarray()[label[cells.row], cells.col] - taken).clip(0)
     total = (fit.counts.sum(axis=1)[label] - length).clip(0)[cells.row]
-    own = updated(values.base.mean(axis=0)[cells.col], np.median(values.concentration), count, total)[0]
+    own = updated(values.base.mean(axis=0)[cells.col], np.median(values.concentration, axis=0), count, total)[0]
     log_likelihood[np.arange(len(label)), label] = np.bincount(cells.row, known * np.log(own.clip(1e-300)), len(label))
     is_own = label[:, None] == np.arange(len(fit.classes))
     return np.log((fit.class_count + fit.class_pseudocounts - removed[:, None] * is_own).clip(1e-300)), log_likelihood

@@ -44,7 +44,7 @@ class ObservedGroups:
     encoding: Features  # of the covariates
 
     @staticmethod
-    def of(columns: GroupColumns, tally: Tally) -> "ObservedGroups":
+    def of(columns: GroupColumns, tally: Tally) -> ObservedGroups:
         """Checked for a new fit."""
         table, covariates = tables = group_table(tally, columns)
         columns.check(table)
@@ -60,7 +60,7 @@ class ObservedGroups:
         object.__setattr__(groups, "statistics", statistics)
         return groups
 
-    def with_more(self, data: Any, changed: dict[str, Any]) -> "ObservedGroups":
+    def with_more(self, data: Any, changed: dict[str, Any]) -> ObservedGroups:
         """With the sums of further data, some of whose columns may have other names."""
         known = self.columns
         lists: dict[str, Any] = {

@@ -22,7 +22,7 @@ class Structure:
     offset: Array
 
     @staticmethod
-    def flat(groups: int) -> "Structure":
+    def flat(groups: int) -> Structure:
         return Structure([], np.zeros(groups, dtype=np.intp), np.zeros((groups, 0)), np.zeros(groups))
 
     @property

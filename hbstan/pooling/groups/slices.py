@@ -69,7 +69,7 @@ def find_slices(problem: Problem) -> Slices | None:
         with np.errstate(all="raise", under="ignore"):
             found = _refined(some, _sliced(some, grid, np.tile(start, (len(grid), 1))))
             return found if found is None or some is problem else _refined(problem, found)
-    except (np.linalg.LinAlgError, FloatingPointError):
+    except np.linalg.LinAlgError, FloatingPointError:
         return None
 
 

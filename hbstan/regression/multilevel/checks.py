@@ -58,6 +58,5 @@ def predictive_checks(
 def _sampled_rows(weight: Array, rng: np.random.Generator) -> Array:
     """Whole weights count repeated rows. With others, each row counts once."""
     ends = np.cumsum(np.ones(len(weight)) if (weight % 1).any() else weight).astype(np.int64)
-    return np.searchsorted(
-        ends, np.sort(rng.choice(ends[-1], min(ends[-1], budgets.CHECKED_ROWS), replace=False)), side="right"
-    )
+    repeats = int(ends[-1])
+    return ends.searchsorted(np.sort(rng.choice(repeats, min(repeats, budgets.CHECKED_ROWS), replace=False)), "right")

@@ -30,7 +30,7 @@ class CoefficientPrior:
     @staticmethod
     def of(
         x: Array, weight: Array, names: list[str], given: Any, unit: float, typical: float, bounded: bool
-    ) -> "CoefficientPrior":
+    ) -> CoefficientPrior:
         """`names` label the columns of `x`, and then any cut points.
 
         `typical` centres the average predictor. If the outcome is `bounded`, a rare indicator that separates it would

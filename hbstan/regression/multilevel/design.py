@@ -93,7 +93,7 @@ class FormulaDesign:
     groups: list[pd.Index]  # the labels of each bar
 
     @staticmethod
-    def of(formula: Formula, frame: pd.DataFrame, outcome: Array) -> "FormulaDesign":
+    def of(formula: Formula, frame: pd.DataFrame, outcome: Array) -> FormulaDesign:
         """The outcome only helps to tell measurements that are written as text from labels."""
         constants: Constants = {}
         table, factors = _variables(formula, frame, constants), [each for each in formula.features if each.is_factor]

@@ -51,14 +51,14 @@ class Expression:
     reference: Any = None
 
     @staticmethod
-    def of_column(name: str) -> "Expression":
+    def of_column(name: str) -> Expression:
         return Expression(name, (name,))
 
     @staticmethod
-    def of_call(text: str) -> "Expression":
+    def of_call(text: str) -> Expression:
         try:
             tree = ast.parse(_NOT_PYTHON.sub(_as_python, text), mode="eval").body
-        except (SyntaxError, ValueError, MemoryError):
+        except SyntaxError, ValueError, MemoryError:
             raise _refusal(text) from None
         match tree:
             case ast.Call(ast.Name(function), [inner, *rest], []) if function in _FACTORS and (name := _column(inner)):

@@ -24,7 +24,7 @@ class Observations:
     size: Array  # trials, exposure, a known standard error, or 1
     weight: Array
 
-    def taken(self, rows: Any) -> "Observations":
+    def taken(self, rows: Any) -> Observations:
         return Observations(self.y[rows], self.size[rows], self.weight[rows])
 
 

@@ -36,7 +36,7 @@ class Formula:
     bars: list[Bar]
 
     @staticmethod
-    def of(text: Any) -> "Formula":
+    def of(text: Any) -> Formula:
         if not isinstance(text, str) or len(text) > MOST_CHARACTERS:
             raise OptionError(
                 f"The formula must be text of up to {MOST_CHARACTERS:,} characters, such as 'y ~ x + (1 | g)'."

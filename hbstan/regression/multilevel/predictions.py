@@ -30,7 +30,7 @@ class Predictor:
     @staticmethod
     def of(
         design: FormulaDesign, levels: pd.Index | None, draws: MultilevelDraws, seed: int, most: int | None = None
-    ) -> "Predictor":
+    ) -> Predictor:
         """With the `most` draws, each parameter's are moved to keep the mean of them all."""
         total = len(draws.effect_draws)
         some = evenly(total, most or total)

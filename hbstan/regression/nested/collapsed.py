@@ -33,7 +33,7 @@ class NestedDraws:
     root: Array  # (draws, tiers, varying, varying): square roots of the effects' covariances
     coef: Array
 
-    def taken(self, draws: Any) -> "NestedDraws":
+    def taken(self, draws: Any) -> NestedDraws:
         return NestedDraws(self.sigma[draws], self.root[draws], self.coef[draws])
 
 

@@ -43,7 +43,7 @@ class Density:
     """
 
     def __init__(self, mode: Mode, prior: PositivePrior | float) -> None:
-        problem, self.prior, self.learnt = mode.problem, prior, np.count_nonzero(mode.log_scale_sd)
+        problem, self.prior, self.learnt = mode.problem, prior, mode.learnt
         self.kind = kind = lightest_type(problem.likelihood.total)
         self.problem = problem.in_precision(kind)
         self.whitening: Whitening = (

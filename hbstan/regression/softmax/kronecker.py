@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hbstan.arrays import Array, in_precision
+from hbstan.arrays import Array, FloatType, in_precision
 from hbstan.regression.softmax.maps import Back, along_axes
 from hbstan.regression.softmax.problem import INTERCEPT_SCALE, Problem
 
@@ -50,17 +50,21 @@ class Kronecker:
 class KroneckerMap:
     """From standard normal noise to the coefficients, along those axes."""
 
-    def __init__(self, axes: Kronecker, problem: Problem, coef: Array, log_scale: Array, kind: type) -> None:
+    def __init__(self, axes: Kronecker, problem: Problem, coef: Array, log_scale: Array, kind: FloatType) -> None:
         self.axes, self.shape = in_precision(axes, kind), problem.shape
         information = self.axes.information.copy()
         information[0] += INTERCEPT_SCALE**-2
         penalised = (problem.scale_of == np.arange(len(log_scale))[:, None]).repeat(self.shape[1], axis=1)
         penalised[:, : self.shape[1]] = False
         pull = self.axes.onto_axes(coef).ravel() * (information.ravel() + np.exp(-2 * log_scale) @ penalised)
-        self.gaussian = [each.astype(kind) for each in (information.ravel(), penalised, pull)]
+        self.information, self.penalised, self.pull = (
+            each.astype(kind) for each in (information.ravel(), penalised, pull)
+        )
         self.cost = coef.size * (problem.dense + self.shape[1])
 
     def unfolded(self, prior_precision: Array, noise: Array) -> tuple[Array, Array, Back]:
-        position, _, log_jacobian, back = along_axes(*self.gaussian, prior_precision, noise)
+        position, _, log_jacobian, back = along_axes(
+            self.information, self.penalised, self.pull, prior_precision, noise
+        )
         coef = self.axes.from_axes(position.reshape(-1, *self.shape))
         return coef, log_jacobian, lambda gradient: back(self.axes.gradient_on_axes(gradient).reshape(noise.shape))

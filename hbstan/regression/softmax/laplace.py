@@ -49,8 +49,8 @@ def _recentred(mode: Mode, noise: Array) -> tuple[Array, Array]:
 def stein_errors(steps: Array, noise: Array, sd: Array) -> Array:
     """How far each coefficient's 95% limits are moved, in sds, by errors in its mean, its sd and its skewness.
 
-    Were the posterior this Gaussian, the Newton step from any draw would undo its noise. By Stein's identities, what is
-    left over gives the error in the mean by its average, in the variance by its slope, and in the skewness by its curve.
+    Were the posterior this Gaussian, the Newton step from any draw would undo its noise. By Stein's identities, the
+    rest gives the error in the mean by its average, in the variance by its slope, and in the skewness by its curve.
     """
     left, standard = (steps - noise) / sd, noise / sd
     return np.stack([(left * shape).mean(axis=0) for shape in (1, standard, (standard**2 - 1) / 2)])

@@ -12,7 +12,7 @@ Back = Callable[[Array], tuple[Array, Array]]
 
 
 class Whitening(Protocol):
-    cost: float  # in multiply-adds
+    cost: int  # in multiply-adds
 
     def unfolded(self, prior_precision: Array, noise: Array) -> tuple[Array, Array, Back]:
         """From (draws, scales) and (draws, coefficients): the coefficients, the log Jacobian, and the way back."""

@@ -110,7 +110,7 @@ class Mode:
     distance: float  # squared, in posterior sds, that is left to the mode
 
     @staticmethod
-    def of(problem: Problem, scale: PositivePrior | float | Array, is_exact: bool = True) -> "Mode":
+    def of(problem: Problem, scale: PositivePrior | float | Array, is_exact: bool = True) -> Mode:
         coef, log_scale, sd = _find_mode(problem, scale)
         precision = problem.prior_precision(log_scale)
         if not is_exact:
@@ -123,6 +123,11 @@ class Mode:
         return Mode(problem, coef, log_scale, sd, curvature, distance)
 
     @property
+    def learnt(self) -> int:
+        """How many scales are: all, or none."""
+        return int(np.count_nonzero(self.log_scale_sd))
+
+    @property
     def is_rough(self) -> bool:
         return isinstance(self.curvature, Kronecker)
 
@@ -131,12 +136,12 @@ class Mode:
         assert isinstance(self.curvature, Curvature)
         return self.curvature
 
-    def roughly(self) -> "Mode":
+    def roughly(self) -> Mode:
         return (
             self if self.is_rough else replace(self, curvature=Kronecker(self.problem, self.problem.chances(self.coef)))
         )
 
-    def around(self, coef: Array, log_scale: Array) -> "Mode":
+    def around(self, coef: Array, log_scale: Array) -> Mode:
         """The Gaussian with the mean and the mean curvature of these draws, which suits a skewed posterior better."""
         centre = np.log(np.exp(log_scale).mean(axis=0, dtype=float))
         some = coef[evenly(len(coef), budgets.CURVATURE_DRAWS.count_for(self.problem.likelihood.counts.size))]

@@ -19,7 +19,7 @@ _FOR_SEPARABLE_CLASSES = sampling.Attempt(1000, 0.9997, depth=12)
 def by_nuts(
     mode: Mode, scale: PositivePrior | float, reduced: Reduced, settings: sampling.Settings
 ) -> tuple[SoftmaxDraws, Run]:
-    whitening, learnt = CoefficientMap(mode, scale), np.count_nonzero(mode.log_scale_sd)
+    whitening, learnt = CoefficientMap(mode, scale), mode.learnt
 
     def drawn(output: sampling.Output) -> tuple[Array, Array]:
         return whitening.unfolded(np.exp(-2 * output["log_scale"]), output["z"][:, learnt:])[0], output["log_scale"]

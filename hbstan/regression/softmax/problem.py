@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from hbstan.arrays import Array, shares, side_by_side
+from hbstan.arrays import Array, FloatType, shares, side_by_side
 from hbstan.regression.likelihoods import Softmax, softmax_loss
 
 INTERCEPT_SCALE = 100.0
@@ -64,7 +64,7 @@ class Problem:
             np.full(self.dense, len(self.x)), np.bincount(self.indexed.indices, None, self.indexed.shape[1])
         )
 
-    def in_precision(self, kind: type) -> "Problem":
+    def in_precision(self, kind: FloatType) -> Problem:
         return replace(self, x=self.x.astype(kind, copy=False))
 
     @property
@@ -123,7 +123,7 @@ class Problem:
             return losses, residual @ self.x[rows]
 
         losses, gradients = zip(*side_by_side(part, shares(len(self.x), draws * width * repeats)))
-        gradient = sum(gradients).T
+        gradient = np.sum(gradients, axis=0).T
         if by_row is not None:
             gradient = np.vstack([gradient, working.transposed @ by_row])
         gradient = np.dot(gradient.reshape(-1, width), working.contrast)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from hbstan import budgets
-from hbstan.arrays import Array, blocks, evenly
+from hbstan.arrays import Array, FloatType, blocks, evenly
 from hbstan.mcmc.draws import thinned
 from hbstan.regression.likelihoods import Softmax
 from hbstan.regression.softmax.problem import Problem
@@ -20,12 +20,12 @@ class SoftmaxDraws:
     effects: Array  # (draws, levels, classes)
     scale: Array  # (draws, 1 + blocks)
 
-    def thinned(self, most: int) -> "SoftmaxDraws":
+    def thinned(self, most: int) -> SoftmaxDraws:
         order = np.arange(len(self.coef))
         coef, effects = (thinned(each, order, most, stretch=False) for each in (self.coef, self.effects))
         return SoftmaxDraws(coef, effects, self.scale[evenly(len(order), most)])
 
-    def narrowed(self, factor: float) -> "SoftmaxDraws":
+    def narrowed(self, factor: float) -> SoftmaxDraws:
         """For the shared terms as they were before being divided by this."""
         coef, scale = self.coef.copy(), self.scale.copy()
         coef[:, 1:] /= factor
@@ -48,7 +48,7 @@ class Terms:
         return self.indexed if self.indexed.shape[1] > sum(self.block_sizes) else self.dense
 
     def spread(self, weight: Array) -> float:
-        """The root of the shared columns' summed variances: the sd of a logit whose coefficients are standard normal."""
+        """The root of the shared columns' summed variances: a logit's sd, were the coefficients standard normal."""
         shared, share = self._shared, weight / weight.sum()
         squares = (shared**2).sum(axis=1) if sparse.issparse(shared) else np.einsum("rc,rc->r", shared, shared)
         return float(max(share @ squares - ((share.astype(shared.dtype) @ shared) ** 2).sum(), 0) ** 0.5)
@@ -100,7 +100,7 @@ class Reduced:
         self.stored = len(terms.names) * len(classes)  # numbers in a draw
         self._watched = self._to_watch()
 
-    def _restored(self, coef: Array, scale: Array, kind: type) -> Array:
+    def _restored(self, coef: Array, scale: Array, kind: FloatType) -> Array:
         """(draws, names, classes - 1)."""
         dense = self._reduction.restored(coef[:, : self.problem.dense], scale[:, 0], self.rng)
         if (stretch := self.terms.stretch) is not None:

@@ -43,7 +43,7 @@ class Gaussian:
         contrasts = logits[:, :-1] - logits[:, -1:]
         return replace(problem, offsets=np.concatenate([contrasts, -contrasts]))
 
-    def settled(self, problem: Problem, rounds: int) -> "Gaussian":
+    def settled(self, problem: Problem, rounds: int) -> Gaussian:
         averaged = self.problem_for(problem)
         for _ in range(rounds):
             precision = Precision(averaged, self.coef, self.log_scale)
@@ -64,7 +64,7 @@ class Gaussian:
             logits = logits + sd * np.concatenate([half, -half])
         return softmax(logits, axis=1).mean(axis=0, dtype=float).T
 
-    def widened(self, by: float) -> "Gaussian":
+    def widened(self, by: float) -> Gaussian:
         """A start for a wider scale. The noise is mostly the prior's, so it widens too."""
         noise = None if self.noise is None else self.noise * np.exp(by).astype(self.noise.dtype)
         return replace(self, log_scale=self.log_scale + by, noise=noise)

@@ -32,7 +32,7 @@ def walk(mode: Mode, scale: PositivePrior | float, reduced: Reduced, settings: S
             budgets.KEPT_DRAWS.count_for(reduced.stored),
         )
         z, run = hamiltonian.sample(walkers, plan, settings)
-    coef = np.concatenate([density.coef(z[block]) for block in blocks(*z.shape, budgets.PRODUCT_CELLS)])
+    coef = np.concatenate([density.coef(z[block]) for block in blocks(len(z), density.size, budgets.PRODUCT_CELLS)])
     return reduced.labelled(coef, density.log_scale(z)), run
 
 

@@ -120,7 +120,7 @@ def fit_sparse_softmax(
 
 
 def _units(matrix: sparse.csr_array, share: Array) -> tuple[Array, Array]:
-    """The columns that vary, and what to divide each by: as for a dense one, its sd unless it is seldom other than 0."""
+    """The columns that vary, and what to divide each by: as for a dense one, its sd unless it is mostly 0."""
     squares, rest = share @ matrix**2, share @ (matrix != 0)
     variance = squares - (share @ matrix) ** 2
     used = np.flatnonzero(variance > 1e-12 * squares)
