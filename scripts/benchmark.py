@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--tools", nargs="+", choices=list(league.TOOLS), help="for the league job")
     parser.add_argument("--halves", nargs="+", choices=list(league.HALVES), help="for the league job")
     parser.add_argument("--limit", type=float, default=90, help="seconds after which a peer is stopped (90)")
-    for name in ("kidney", "mnist", "letter"):
+    for name in ("kidney", "mnist", "letter", "fortunes"):
         parser.add_argument(f"--{name}", type=Path, metavar="PATH", help="real data in place of a stand-in")
     args = parser.parse_args()
     if unknown := set(args.jobs) - set(names):

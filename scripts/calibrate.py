@@ -160,15 +160,19 @@ def softmax_regression(rng: Generator) -> Replication:
     )
 
 
-def neural(rng: Generator) -> Replication:
+def neural(rng: Generator, method: str = "auto") -> Replication:
     y = np.zeros(1)
     while np.bincount(y.astype(int), minlength=2).min() < 5:  # selecting on the data leaves the posterior as it is
         x = _standardised(rng.normal(size=(60, 2)))
-        hidden = np.tanh(x @ rng.normal(0, 1.5 / np.sqrt(2), (2, 4)) + rng.normal(0, 1.5, 4))
-        chance = softmax(hidden @ rng.normal(0, 4.5 / np.sqrt(4), (4, 2)) + rng.normal(0, 5, 2), axis=1)[:, 1]
+        scale, direct, output, *unevenness = np.abs(rng.normal(0, [3, 3, 3, 1.2, 0.7]))
+        relevance = np.exp(np.outer(unevenness, rng.normal(size=2)))
+        relevance /= np.linalg.norm(relevance, axis=1, keepdims=True)
+        hidden = np.tanh(scale * (x * relevance[0] @ rng.normal(size=(2, 4)) + rng.normal(size=4)))
+        logits = hidden @ rng.normal(0, output / np.sqrt(4), (4, 2)) + x * relevance[1] @ rng.normal(0, direct, (2, 2))
+        chance = softmax(logits + rng.normal(0, 5, 2), axis=1)[:, 1]
         y = rng.random(60) < chance
     return (
-        lambda **options: hb.NeuralClassifier(hidden=4, **options).fit(x, y),
+        lambda **options: hb.NeuralClassifier(hidden=4, method=method, **options).fit(x, y),
         {},
         lambda model: {f"prediction {row}": (chance[row], model.draws(x[:2])[row, True]) for row in (0, 1)},
     )
@@ -303,6 +307,7 @@ JOBS |= {
     for kind in ("events", "means")
     for nested in (False, True)
 }
+JOBS["neural_nuts"] = functools.partial(neural, method="nuts")
 JOBS |= {f"multilevel_{family}": functools.partial(_multilevel, family) for family in FAMILIES}
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse, special
 from scipy.special import expit, logit
 
 
@@ -72,7 +73,7 @@ def bags(groups: int, levels: int, seed: int, kinds: int = 1, size: int = 100) -
 
 
 def categories(
-    rows: int, features: int, seed: int, classes: int = 4, levels: int = 8
+    rows: int, features: int, seed: int, classes: int = 4, levels: int = 8, evenness: float = 3.0
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Text features that are independent given the class."""
     rng = np.random.default_rng(seed)
@@ -80,7 +81,7 @@ def categories(
     names = pd.Index([f"level {level}" for level in range(levels)])
     columns = {}
     for feature in range(features):
-        edges = rng.dirichlet(np.full(levels, 3.0), classes).cumsum(axis=1)
+        edges = rng.dirichlet(np.full(levels, evenness), classes).cumsum(axis=1)
         columns[f"f{feature}"] = names[(rng.random((rows, 1)) > edges[label, :-1]).sum(axis=1)]
     return pd.DataFrame(columns), pd.Series(label, name="class").map("class {}".format)
 
@@ -93,6 +94,15 @@ def softmax(rows: int, features: int, classes: int, seed: int) -> tuple[np.ndarr
     x = (x - x.mean(axis=0)) / x.std(axis=0)
     coef = rng.normal(0, min(0.5, 2.2 / np.sqrt(features)), (features, classes))
     return x, (x @ coef + rng.gumbel(size=(rows, classes))).argmax(axis=1)
+
+
+def documents(rows: int, words: int, classes: int, seed: int) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
+    """Counts of 20 words each, with Zipf's frequencies; the classes; and their true probabilities."""
+    rng, frequency = np.random.default_rng(seed), 1 / (10 + np.arange(words))
+    cells = np.arange(rows).repeat(20), rng.choice(words, rows * 20, p=frequency / frequency.sum())
+    counts = sparse.csr_array((np.ones(rows * 20), cells), (rows, words))
+    logits = counts @ rng.normal(0, 0.7, (words, classes))
+    return counts, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), special.softmax(logits, axis=1)
 
 
 def flux(stations: int, biomes: int, seed: int) -> pd.DataFrame:

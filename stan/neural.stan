@@ -25,9 +25,10 @@ data {
   matrix<lower=0>[N, C] count; // the weight of each label, or of each class but the last
   vector<lower=0>[N] total; // the weight of each row
   matrix[C, C] contrast; // from the outputs to logits; for classes, less the last one's
-  // Of the scales of the hidden units' inputs, the linear part and the output; then of the first two's log relevances.
-  vector[5] log_median;
-  vector<lower=0>[5] log_sd;
+  // The scales of the hidden units' inputs, the linear part and the output; then of the first two's log relevances.
+  // Each is fixed or half-normal, and has zero in the other vector.
+  vector<lower=0>[5] fixed_scale;
+  vector<lower=0>[5] scale_sd;
   real<lower=0> bias_sd;
 }
 transformed data {
@@ -41,7 +42,7 @@ parameters {
   vector[second_start - 1 + H * C] z;
 }
 model {
-  vector[5] scale = exp(log_median + log_sd .* z[1 : 5]);
+  vector[5] scale = fixed_scale + scale_sd .* abs(z[1 : 5]);
   vector[F] to_hidden = scale[1] * relevances(scale[4] * segment(z, 6, F), feature_variance);
   vector[F] to_logits = scale[2] * relevances(scale[5] * segment(z, 6, F), feature_variance);
   // tanh(a) = 2 inv_logit(2 a) - 1, and only inv_logit is vectorised.

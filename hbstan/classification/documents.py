@@ -1,6 +1,6 @@
 """Read documents as a sparse matrix of word counts, whether they come as counts or as text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.utils import check_array
 
+from hbstan.arrays import Array
 from hbstan.classification.samples import feature_frame, matched
 from hbstan.errors import DataError
 from hbstan.tables import frames
@@ -35,6 +36,13 @@ class Documents:
     counts: sparse.csr_array
     index: pd.Index
     vocabulary: Vocabulary
+    unknown: Array | float = 0  # each document's sum of the squared counts of words that are not in `counts`
+
+    def taken(self, words: Array) -> Documents:
+        """With these columns alone."""
+        kept = self.counts[:, words]
+        unknown = ((self.counts**2).sum(axis=1) - (kept**2).sum(axis=1)).clip(0)
+        return replace(self, counts=kept, unknown=self.unknown + unknown)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -78,13 +86,18 @@ def _is_text(column: pd.Series) -> bool:
 def _from_text(frame: pd.DataFrame, known: Vocabulary | None) -> Documents:
     """Words are runs of two or more letters or digits, in lower case. A missing text is an empty one."""
     texts = [" ".join(map(str, cells)) for cells in frame.astype(object).fillna("").to_numpy().tolist()]
-    counter = CountVectorizer(vocabulary=known and known.names.tolist())
+    counter = CountVectorizer(dtype=float)
     try:
-        counts = counter.fit_transform(texts) if texts else sparse.csr_array((0, len(known.names) if known else 0))
+        counts, words = sparse.csr_array(counter.fit_transform(texts)), pd.Index(counter.get_feature_names_out())
     except ValueError as error:
-        raise DataError(f"Column {frame.columns[0]!r} has no words of two or more letters or digits.") from error
-    vocabulary = known or Vocabulary(list(frame.columns), pd.Index(counter.get_feature_names_out() if texts else []))
-    return Documents(sparse.csr_array(counts, dtype=float), frame.index, vocabulary)
+        if known is None and texts:
+            raise DataError(f"Column {frame.columns[0]!r} has no words of two or more letters or digits.") from error
+        counts, words = sparse.csr_array((len(texts), 0)), pd.Index([])
+    if known is None:
+        return Documents(counts, frame.index, Vocabulary(list(frame.columns), words))
+    # A last, empty column stands for the known words that these texts lack.
+    counts.resize(len(texts), len(words) + 1)
+    return Documents(counts, frame.index, known).taken(words.get_indexer(known.names) % (len(words) + 1))
 
 
 def _from_table(frame: pd.DataFrame, signed: bool) -> Documents:

@@ -14,7 +14,7 @@ from hbstan.models.base import result
 from hbstan.models.classifier import Classifier
 from hbstan.networks.density import HYPERPRIORS
 from hbstan.networks.fit import UNSUITABLE_START, NetworkFit, fit_network
-from hbstan.priors import described
+from hbstan.priors import HalfNormal, described
 from hbstan.reports import plot_sets
 from hbstan.reports.plot_sets import Plots
 from hbstan.tables import frames
@@ -194,9 +194,7 @@ class NeuralClassifier(Classifier[NetworkFit]):
                 "hidden weights": f"Normal(0, {scale} / sqrt(inputs))",
                 "output weights": f"Normal(0, 3 * {scale} / sqrt({self.hidden}))",
             }
-        scales = {
-            name: f"log-normal, median {median:g}, sd of the log {sd:g}" for name, (median, sd) in HYPERPRIORS.items()
-        }
+        scales = {name: described(HalfNormal(sd)) for name, sd in HYPERPRIORS.items()}
         return {
             "hidden weights": "Normal(0, scale * relevance)",
             "direct weights": "Normal(0, direct scale * direct relevance)",

@@ -12,13 +12,13 @@ from hbstan.arrays import Array, shares, side_by_side, spans
 from hbstan.networks.network import BIAS_SD, Network, Task
 from hbstan.regression.likelihoods import Softmax, lightest_type, softmax_loss
 
-# Each is log-normal, with this median and this sd of its log.
+# Each is half-normal with this scale. A heavier tail would let separable classes make cliffs that NUTS cannot follow.
 HYPERPRIORS = {
-    "scale": (1.5, 0.5),  # the sd of a hidden unit's input
-    "direct scale": (2.0, 1.2),  # of the linear part of a logit
-    "output scale": (1.5, 1.2),  # of the hidden units' part, were they all saturated
-    "unevenness": (0.7, 0.6),  # the sd of the logs of the features' relevances to the hidden units
-    "direct unevenness": (0.4, 0.6),
+    "scale": 3.0,  # the sd of a hidden unit's input
+    "direct scale": 3.0,  # of the linear part of a logit
+    "output scale": 3.0,  # of the hidden units' part, were they all saturated
+    "unevenness": 1.2,  # the sd of the logs of the features' relevances to the hidden units
+    "direct unevenness": 0.7,
 }
 
 
@@ -54,12 +54,16 @@ class Density:
         self.members = (task.feature_of == np.arange(task.feature_of.max() + 1)[:, None]).astype(self.kind)
         variance = np.einsum("r,ri,ri->i", task.total, task.x, task.x) / task.total.sum() - self.centre**2
         self.variance = (self.members @ variance).clip(1e-6).astype(self.kind)
-        median, sd = np.array(list(HYPERPRIORS.values())).T
+        self.scale_sd, self.fixed_scale = (
+            np.array(list(HYPERPRIORS.values()), self.kind),
+            np.zeros(len(HYPERPRIORS), self.kind),
+        )
         if scale is not None:
-            median[0], sd[0] = scale, 0
-        self.log_median, self.log_sd = np.log(median).astype(self.kind), sd.astype(self.kind)
+            self.scale_sd[0], self.fixed_scale[0] = 0, scale
         outputs, inputs = len(self.contrast), 1 + task.x.shape[1]
-        self.parts = spans([len(sd), len(self.members), (self.hidden + outputs) * inputs, outputs * self.hidden])
+        self.parts = spans(
+            [len(HYPERPRIORS), len(self.members), (self.hidden + outputs) * inputs, outputs * self.hidden]
+        )
         self.size = self.parts[-1].stop
         self.row_cost = self.size + 40 * (self.hidden + outputs)  # of a gradient, in multiply-adds
 
@@ -72,6 +76,7 @@ class Density:
     def starts(self, walkers: int, layer: Array | None, rng: np.random.Generator) -> Array:
         """Small random weights, or else this hidden `layer`."""
         z = 0.3 * rng.standard_normal((walkers, self.size), self.kind)
+        z[:, self.parts[0]] = 0.5
         if layer is not None:
             weights, centred = self._weights(z), np.vstack([layer[0] + self.centre @ layer[1:], layer[1:]])
             weights.first[:, : self.hidden] = centred.T
@@ -80,7 +85,7 @@ class Density:
 
     def _weights(self, z: Array) -> _Weights:
         standard_scales, standard_relevance, first, second = (z[:, part] for part in self.parts)
-        scales, hidden = np.exp(self.log_median + self.log_sd * standard_scales), self.hidden
+        scales, hidden = (self.fixed_scale + self.scale_sd * np.abs(standard_scales)).clip(1e-12), self.hidden
         logs = scales[:, 3:, None] * standard_relevance[:, None]
         relevance = np.exp(logs - logs.max(axis=2, keepdims=True))
         relevance /= np.sqrt(relevance**2 @ self.variance)[..., None]
@@ -119,7 +124,7 @@ class Density:
             (for_logs * weights.standard_relevance[:, None]).sum(axis=2),
         ]
         parts = [
-            np.column_stack(for_scales) * self.log_sd,
+            np.column_stack(for_scales) * np.copysign(self.scale_sd, z[:, self.parts[0]]) / weights.scales,
             for_logs.sum(axis=1),
             (for_first * weights.first_sd).reshape(len(z), -1),
             (for_second * weights.second_sd).reshape(len(z), -1),
@@ -172,7 +177,7 @@ class Density:
             "count": task.counts[:, : len(self.contrast)],
             "total": task.total,
             "contrast": self.contrast,
-            "log_median": self.log_median,
-            "log_sd": self.log_sd,
+            "fixed_scale": self.fixed_scale,
+            "scale_sd": self.scale_sd,
             "bias_sd": BIAS_SD,
         }

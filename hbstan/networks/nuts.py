@@ -8,7 +8,11 @@ from hbstan.mcmc.diagnostics import FOR_PREDICTIONS
 from hbstan.mcmc.draws import Run
 from hbstan.networks.density import Density
 
-_ATTEMPTS = (sampling.Attempt(200, 0.95, "unit_e", depth=6), sampling.Attempt(400, 0.995, "unit_e", depth=9))
+_ATTEMPTS = (
+    sampling.Attempt(200, 0.99, "unit_e", depth=6),
+    sampling.Attempt(300, 0.999, depth=7),
+    sampling.Attempt(500, 0.9999, depth=9),
+)
 
 
 def by_nuts(density: Density, start: Array | None, settings: sampling.Settings) -> tuple[Array, Run]:

@@ -11,9 +11,11 @@ import simulate
 from benchmarks import peers
 from benchmarks.timing import Stopped, limited, once, row, smallest_ess, timed
 from examples import mnist, sentences
-from sklearn.linear_model import LogisticRegression
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.metrics import log_loss
-from sklearn.naive_bayes import CategoricalNB
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.naive_bayes import CategoricalNB, MultinomialNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, StandardScaler
@@ -138,14 +140,38 @@ def _classify(name: str, train: tuple[Any, Any], test: tuple[Any, Any], **models
 
 
 def naive_bayes(args: argparse.Namespace) -> None:
-    data = simulate.categories(1_000_000, 20, args.seed)
-    _classify(
-        "1,000,000 x 20 strings",
-        data,
-        data,
-        NaiveBayes=hb.NaiveBayes(),
-        CategoricalNB=make_pipeline(OrdinalEncoder(), CategoricalNB()),
-    )
+    generators = {
+        "8 even levels": {},
+        "a dominant level": {"evenness": 0.05},
+        "100 levels, 2 classes": {"levels": 100, "classes": 2},
+        "3 levels, 20 classes": {"levels": 3, "classes": 20},
+    }
+    for name, options in generators.items():
+        data = simulate.categories(1_000_000, 20, args.seed, **options)
+        models = {"NaiveBayes": hb.NaiveBayes(), "CategoricalNB": make_pipeline(OrdinalEncoder(), CategoricalNB())}
+        _classify(f"1,000,000 x 20 strings, {name}", data, data, **models)
+
+
+def text(args: argparse.Namespace) -> None:
+    """On the twelve largest files in a folder of fortunes, or else simulated word counts. A quarter is held out."""
+    X, y = simulate.documents(6000, 20_000, 8, args.seed)[:2]
+    if args.fortunes:
+        files = sorted(
+            (path for path in args.fortunes.iterdir() if not path.suffix), key=lambda path: -path.stat().st_size
+        )
+        texts = pd.Series({path.name: path.read_text(errors="replace").split("\n%\n") for path in files[:12]}).explode()
+        X, y = CountVectorizer().fit_transform(texts), texts.index.to_numpy()
+    train, test, y_train, y_test = train_test_split(X, y, random_state=args.seed)
+    models = {
+        "LogisticRegression": LogisticRegression(),
+        "LogisticRegressionCV": LogisticRegressionCV(cv=3, scoring="neg_log_loss"),
+        "SoftmaxRegression": hb.SoftmaxRegression(),
+        "tuned MultinomialNB": GridSearchCV(
+            MultinomialNB(), {"alpha": np.geomspace(0.01, 10, 7)}, scoring="neg_log_loss"
+        ),
+        "MultinomialNaiveBayes": hb.MultinomialNaiveBayes(),
+    }
+    _classify("{:,} documents x {:,} words".format(*train.shape), (train, y_train), (test, y_test), **models)
 
 
 def digits(args: argparse.Namespace) -> None:
@@ -185,4 +211,4 @@ def language(args: argparse.Namespace) -> None:
 
 
 SAMPLERS = (rates, events, means, structure, counts, softmax, regression)
-PREDICTORS = (naive_bayes, digits, network, language)
+PREDICTORS = (naive_bayes, text, digits, network, language)

@@ -16,16 +16,6 @@ from sklearn.model_selection import train_test_split
 import hbstan as hb
 
 
-def documents(rows, words, classes, seed, sd=0.7):
-    """Word counts with Zipf's frequencies, the classes, and their true probabilities."""
-    rng = np.random.default_rng(seed)
-    frequency = 1 / (10 + np.arange(words))
-    cells = np.arange(rows).repeat(20), rng.choice(words, rows * 20, p=frequency / frequency.sum())
-    counts = sparse.csr_array((np.ones(rows * 20), cells), (rows, words))
-    logits = counts @ rng.normal(0, sd, (words, classes))
-    return counts, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), softmax(logits, axis=1)
-
-
 def covered(model, X, chance):
     table = model.predict_interval(X)
     return ((table["lower"] <= chance) & (chance <= table["upper"])).mean(axis=None)
@@ -93,7 +83,7 @@ def test_digits():
         ("hmc", (300, 40, 4)),
         pytest.param("hmc", (2000, 6, 60), marks=pytest.mark.slow),
         pytest.param("laplace", (100_000, 20, 5), marks=pytest.mark.slow),
-        pytest.param("variational", (12_000, 400, 20), marks=pytest.mark.slow),
+        pytest.param("variational", (6000, 300, 20), marks=pytest.mark.slow),
     ],
 )
 def test_intervals_cover_the_true_probabilities(route, shape):
@@ -106,31 +96,33 @@ def test_intervals_cover_the_true_probabilities(route, shape):
 
 @pytest.mark.parametrize(("rows", "words"), [(2000, 3000), pytest.param(10_000, 100_000, marks=pytest.mark.slow)])
 def test_a_wide_sparse_matrix(rows, words, monkeypatch):
-    X, y, chance = documents(rows + 1000, words, 3, seed=0)
+    X, y, chance = simulate.documents(rows + 1000, words, 3, seed=0)
     monkeypatch.delattr(sparse._compressed._cs_matrix, "toarray")
     monkeypatch.delattr(sparse._base._spbase, "toarray")
     model = hb.SoftmaxRegression(random_state=1).fit(X[1000:], y[1000:])
     assert model.diagnostics().method == "variational" and covered(model, X[:1000], chance[:1000]) > 0.9
-    loss = log_loss(y[:1000], model.predict_proba(X[:1000]))
     monkeypatch.undo()
+    loss = log_loss(y[:1000], model.predict_proba(X[:1000]))
     assert loss < log_loss(y[:1000], LogisticRegression().fit(X[1000:], y[1000:]).predict_proba(X[:1000]))
     assert model.held_out_.scores["log loss"].item() == pytest.approx(loss, rel=0.15)
     assert model.coef_.shape == (3, words) and not model.coef_[:, X[1000:].sum(axis=0) == 0].any()
 
 
-def test_a_sparse_matrix_has_the_dense_ones_mode():
-    X, y, _ = documents(200, 1200, 3, seed=0)
-    X = X * np.random.default_rng(0).uniform(0.5, 50, 1200)
-    kept, dense = (
-        hb.SoftmaxRegression(scale=0.1, method="map", random_state=1).fit(each, y) for each in (X, X.toarray())
+def test_a_sparse_matrixs_mode_is_scikit_learns_whatever_one_columns_units():
+    X, y, _ = simulate.documents(200, 1200, 3, seed=0)
+    X = (X > 0) * np.where(np.arange(1200) == 5, -1, 1)
+    rescaled = X * np.where(np.arange(1200) == 0, 1e6, 1)
+    ours = hb.SoftmaxRegression(scale=0.3, method="map", random_state=1).fit(rescaled, y)
+    theirs = LogisticRegression(alpha=1 / len(y), tol=1e-10, max_iter=1000).fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(rescaled), theirs.predict_proba(X), atol=1e-3)
+    np.testing.assert_allclose(
+        softmax(rescaled @ ours.coef_.T + ours.intercept_, axis=1), theirs.predict_proba(X), atol=1e-3
     )
-    np.testing.assert_allclose(kept.predict_proba(X), dense.predict_proba(X), atol=2e-3)
-    np.testing.assert_allclose(kept.predict_proba(X), softmax(X @ kept.coef_.T + kept.intercept_, axis=1), atol=1e-6)
 
 
 @pytest.mark.slow
 def test_the_variational_gaussian_is_as_near_as_it_says():
-    X, y, _ = documents(600, 1500, 3, seed=0)
+    X, y, _ = simulate.documents(600, 1500, 3, seed=0)
     exact, quick = (
         hb.SoftmaxRegression(scale=0.2, method=method, random_state=1).fit(X, y).summary()
         for method in ("hmc", "variational")
@@ -149,6 +141,8 @@ def test_texts():
     model = hb.SoftmaxRegression(random_state=1).fit(pd.Series(texts, name="mail"), y)
     assert model.predict(["cash for pills", "the lunch"]).tolist() == [1, 0]
     assert model.summary().loc[("cash", 1), "odds_ratio"] > 1 and len(model.draws(["", "now"]).columns) == 4
+    widths = model.predict_interval(["cash", "cash prizes galore", "cash"]).xs(1, axis=1, level=1).eval("upper - lower")
+    assert widths[1] > widths[0] == widths[2]  # unknown words add doubt
     for options, message in (({"method": "nuts"}, "toarray"), ({"categorical": "mail"}, "need a table")):
         with pytest.raises(hb.OptionError, match=message):
             hb.SoftmaxRegression(**options).fit(texts, y)

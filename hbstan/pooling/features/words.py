@@ -55,8 +55,7 @@ class WordsFit(ClassifierFit):
         return np.ascontiguousarray(np.log(self.probabilities.T.clip(1e-300)))
 
     def rows(self, X: Any) -> Any:
-        documents = Documents.of(X, self.vocabulary)
-        return replace(documents, counts=documents.counts[:, self.used])
+        return Documents.of(X, self.vocabulary).taken(self.used)
 
     def log_proba(self, frame: Any, plug_in: bool = False) -> Array:
         table = np.log(self._distributions.estimates("ml").T.clip(1e-300)) if plug_in else self.log_table

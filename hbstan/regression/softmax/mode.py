@@ -17,23 +17,27 @@ _SETTLED = 0.01  # the typical whitened gradient, from which Newton steps finish
 _LOG_SCALES = np.linspace(-8, 6, 2801)
 
 
-def descend(problem: Problem, coef: Array, precision: Array, curvature: Kronecker, steps: int) -> tuple[Array, bool]:
+def descend(
+    problem: Problem, coef: Array, precision: Array, curvature: Kronecker, steps: int, tolerance: float = _SETTLED
+) -> tuple[Array, bool]:
     width = (curvature.information + precision[:, None]) ** -0.5
 
     def loss(z: Array) -> tuple[float, Array]:
         value, gradient = problem.loss(coef + curvature.from_axes(width * z.reshape(coef.shape)), precision)
         return value, (width * curvature.gradient_on_axes(gradient)).ravel()
 
-    z, settled = _minimise(loss, coef.size, steps)
+    z, settled = _minimise(loss, coef.size, steps, tolerance)
     return coef + curvature.from_axes(width * z.reshape(coef.shape)), settled
 
 
-def _minimise(loss: Callable[[Array], tuple[float, Array]], size: int, steps: int) -> tuple[Array, bool]:
+def _minimise(
+    loss: Callable[[Array], tuple[float, Array]], size: int, steps: int, tolerance: float
+) -> tuple[Array, bool]:
     """L-BFGS on a convex, whitened loss. SciPy's own loop wakes a second BLAS, whose threads fight NumPy's."""
     z, moves, changes = np.zeros(size), np.zeros((0, size)), np.zeros((0, size))
     value, gradient = loss(z)
     for _ in range(steps):
-        if gradient @ gradient < _SETTLED**2 * min(size, 300):
+        if gradient @ gradient < tolerance**2 * min(size, 300):
             return z, True
         move = -LbfgsInvHessProduct(moves, changes).matvec(gradient)
         for _ in range(30):
@@ -135,6 +139,16 @@ class Mode:
     def exact(self) -> Curvature:
         assert isinstance(self.curvature, Curvature)
         return self.curvature
+
+    def at(self, log_scale: Array) -> Mode:
+        """The mode under other scales, as closely as it can be found without the exact curvature."""
+        found = Mode.of(self.problem, np.exp(log_scale), is_exact=False)
+        precision, rough = (
+            self.problem.prior_precision(log_scale),
+            Kronecker(self.problem, self.problem.chances(found.coef)),
+        )
+        coef = descend(self.problem, found.coef, precision, rough, 50, _SETTLED / 100)[0]
+        return replace(found, coef=coef, log_scale_sd=self.log_scale_sd)
 
     def roughly(self) -> Mode:
         return (

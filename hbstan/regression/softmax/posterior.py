@@ -84,7 +84,7 @@ class _Search:
             around = mode.coef + mode.exact.noise(budgets.PREDICTIVE_DRAWS, self.settings.rng())
             return Posterior(labelled(mode.coef[None], mode.log_scale), at_mode(mode), labelled(around, mode.log_scale))
         _, point, held = self._validated(self.scale, is_point=True)
-        mode = replace(Mode.of(mode.problem, np.exp(point.log_scale), is_exact=False), log_scale_sd=mode.log_scale_sd)
+        mode = mode.at(point.log_scale)
         return Posterior(labelled(mode.coef[None], mode.log_scale), at_mode(mode), held)
 
     def laplace(self) -> Posterior:

@@ -11,7 +11,7 @@ MOST_DENSE_TERMS = 15_000
 # For the exact curvature.
 MOST_DENSE_COEFFICIENTS = 15_000
 MOST_CROSS_TERMS = 200_000_000
-_GROUPS_PATIENCE = 10  # only sampling can learn the sd of groups' effects, so it is given this much longer
+_GROUPS_PATIENCE = 30  # only sampling can learn the sd of groups' effects, so it is given this much longer
 _ROWS_FOR_A_GAUSSIAN = 50  # for each coefficient
 
 

@@ -22,7 +22,7 @@ from hbstan.regression.softmax.problem import Problem
 
 _WIDENING = np.log(1.6)  # from each scale that is tried to the next
 _MOST_SCALES = 12
-_LEAST_GAIN = 0.005  # in the held-out log loss, for which a wider scale is worth its greater skew
+_ALLOWANCE = 1.0  # in the held-out log likelihood
 _ROUGH_STEPS, _FINAL_STEPS = 4, 15  # of conjugate gradients
 
 
@@ -86,14 +86,24 @@ def validated(mode: Mode, scale: PositivePrior | float, seeds: list[int], held: 
     log_scale = mode.log_scale if isinstance(scale, PositivePrior) else np.full_like(mode.log_scale, np.log(scale))
     best = Gaussian(np.zeros_like(mode.coef), log_scale, []).settled(training, 3)
     best = replace(best, seeds=seeds).settled(training, 2)
-    loss, chance = judged(best)
-    for _ in range(_MOST_SCALES if isinstance(scale, PositivePrior) else 0):
+    if not isinstance(scale, PositivePrior):
+        return best, judged(best)[1]
+    # A Gaussian goes on to the widest scale that is about as good, as a scale that is too small makes narrow intervals.
+    (loss, chance), narrower, allowance = judged(best), None, _ALLOWANCE if seeds else 0
+    for _ in range(_MOST_SCALES):
         wider = best.widened(_WIDENING).settled(training, 2)
         wider_loss, wider_chance = judged(wider)
-        if wider_loss > loss * (1 - _LEAST_GAIN):
-            break
-        best, loss, chance = wider, wider_loss, wider_chance
+        if wider_loss > loss:
+            stages = _stages_past(wider_loss if narrower is None else narrower, loss, wider_loss, allowance)
+            return best.widened(_WIDENING * stages), chance
+        best, narrower, loss, chance = wider, loss, wider_loss, wider_chance
     return best, chance
+
+
+def _stages_past(before: float, lowest: float, after: float, allowance: float) -> float:
+    """Where the parabola through three evenly spaced losses has risen by the allowance, in steps from the middle."""
+    curve = (before + after) / 2 - lowest
+    return min((before - after) / (4 * curve) + (allowance / curve) ** 0.5, 1)
 
 
 def variational(mode: Mode, start: Gaussian, size: int, rng: np.random.Generator) -> tuple[Array, Run]:

@@ -1,7 +1,7 @@
 """Softmax regression on a wide, sparse matrix, such as documents' word counts, which is never made dense."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from hbstan.tables.features import LEAST_INDICATOR_SD, Features
 from hbstan.tables.schema import Schema
 
 MOST_DENSIFIED_COLUMNS = 1000
+_ALIKE = 10  # the factor within which columns' values are of one kind
 
 
 def stays_sparse(X: Any) -> bool:
@@ -36,24 +37,29 @@ class SparseSoftmaxFit(SoftmaxFit):
     used: Array  # the positions of the columns that varied in training, which are the terms
 
     def rows(self, X: Any) -> Any:
-        documents = Documents.of(X, self.vocabulary, signed=True)
-        return replace(documents, counts=documents.counts[:, self.used])
+        return Documents.of(X, self.vocabulary, signed=True).taken(self.used)
 
     def _distinct(self, frame: Any) -> tuple[Any, Array]:
         return frame, np.arange(len(frame))
 
     def logits(self, frame: Any, draws: SoftmaxDraws, dtype: Any, joint: bool = False) -> Iterator[Array]:
+        """A word that training did not see has an effect from the prior, in a typical word's units."""
+        unseen = self._new_levels(draws.scale[:, 0], 0)
+        unknown = np.sqrt(frame.unknown) / np.median(self.encoding.spread) * (len(draws.coef) > 1)
         for rows in blocks(len(frame), draws.coef[:, 0].size, budgets.DESIGN_CELLS):
             matrix = frame.counts[rows]
             words = np.unique(matrix.indices)
-            coef = np.ascontiguousarray(draws.coef[:, np.append(0, 1 + words)].transpose(1, 2, 0), dtype)
+            coef = np.ascontiguousarray(draws.coef[:, 1 + words].transpose(1, 2, 0), dtype)
             matrix = (matrix[:, words] / self.encoding.spread[words]).tocsr().astype(dtype)
-            yield (matrix @ coef[1:].reshape(len(words), coef[0].size)).reshape(-1, *coef.shape[1:]) + coef[0]
+            logits = (matrix @ coef.reshape(len(words), draws.coef[:, 0].size)).reshape(-1, *coef.shape[1:])
+            keys = np.arange(rows.start, rows.stop, dtype=np.uint64) if joint else np.zeros(1, np.uint64)
+            logits += draws.coef[:, 0].T + unknown[rows, None, None].astype(dtype) * unseen(keys).astype(dtype)
+            yield logits
 
     def mean_coefficients(self) -> Array:
         own = super().mean_coefficients()
         every = np.zeros((len(own), 1 + len(self.vocabulary.names)))
-        every[:, np.append(0, 1 + self.used)] = own
+        every[:, 0], every[:, 1 + self.used] = own[:, 0], own[:, 1:]
         return every
 
     def training_rows(self, purpose: str) -> Any:
@@ -120,11 +126,15 @@ def fit_sparse_softmax(
 
 
 def _units(matrix: sparse.csr_array, share: Array) -> tuple[Array, Array]:
-    """The columns that vary, and what to divide each by: as for a dense one, its sd unless it is mostly 0."""
-    squares, rest = share @ matrix**2, share @ (matrix != 0)
-    variance = squares - (share @ matrix) ** 2
-    used = np.flatnonzero(variance > 1e-12 * squares)
+    """The columns that vary, and what to divide each by.
+
+    Counts and tf-idf weights are comparable, so they share an indicator's unit. A column of far larger or far smaller
+    values is another kind of measurement, and has its own.
+    """
+    squares = share @ matrix**2
+    used = np.flatnonzero(squares - (share @ matrix) ** 2 > 1e-12 * squares)
     if not len(used):
         raise DataError("No column of X varies among the rows that have weight, so there is nothing to learn from.")
-    least = (rest[used] < 0.5) * LEAST_INDICATOR_SD * np.sqrt(squares[used] / rest[used])
-    return used, np.maximum(np.sqrt(variance[used]), least)
+    size = np.sqrt(squares[used] / (share @ (matrix != 0))[used])
+    is_alike = np.abs(np.log(size / np.median(size))) < np.log(_ALIKE)
+    return used, LEAST_INDICATOR_SD * np.where(is_alike, np.median(size), size)
