@@ -69,7 +69,7 @@ CURVATURE_DRAWS = Budget(2e7, 2, 32)  # of so many rows x classes
 MONITORED_COEFFICIENTS = 600
 LAPLACE_CHECK_PAIRS = Budget(3e8, 8, 200)  # of draws, at so many multiply-adds each
 ENSEMBLE_STEPS = Budget(8e9, 5000, 8000)  # at so many multiply-adds for each member
-ENSEMBLE_DRAWS = 256
+ENSEMBLE_DRAWS = Budget(2e6, 256)  # of so many weights
 SINGLE_PRECISION_DESIGN = 5_000_000  # cells, from which single precision halves the time of every product
 SINGLE_PRECISION_LOGITS = 10_000_000
 

@@ -47,9 +47,9 @@ model {
   vector[F] to_logits = scale[2] * relevances(scale[5] * segment(z, 6, F), feature_variance);
   // tanh(a) = 2 inv_logit(2 a) - 1, and only inv_logit is vectorised.
   matrix[1 + D, H] doubled = diag_pre_multiply(2 * append_row(scale[1], to_hidden[feature_of]),
-                                               to_matrix(segment(z, first_start, (1 + D) * H), 1 + D, H));
+                               to_matrix(segment(z, first_start, (1 + D) * H), 1 + D, H));
   matrix[1 + D, C] direct = diag_pre_multiply(append_row(bias_sd, to_logits[feature_of]),
-                                              to_matrix(segment(z, direct_start, (1 + D) * C), 1 + D, C))
+                              to_matrix(segment(z, direct_start, (1 + D) * C), 1 + D, C))
                             * contrast';
   matrix[H, C] output = 2 * scale[3] / sqrt(H) * to_matrix(segment(z, second_start, H * C), H, C) * contrast';
   direct[1] -= halves * output;

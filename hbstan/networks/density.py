@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hbstan.arrays import Array, shares, side_by_side, spans
+from hbstan.arrays import Array, evenly, shares, side_by_side, spans
 from hbstan.networks.network import BIAS_SD, Network, Task
 from hbstan.regression.likelihoods import Softmax, lightest_type, softmax_loss
 
@@ -106,6 +106,12 @@ class Density:
         direct, output = first[..., self.hidden :] @ basis, weights.second.swapaxes(1, 2) @ basis
         layer = np.ascontiguousarray(first[..., : self.hidden])
         return Network(layer, np.concatenate([direct[:, :1], output], axis=1), direct[:, 1:]), weights.scales
+
+    def watched(self, z: Array) -> tuple[list[str], Array]:
+        """Names and (draws, names) of some rows' probabilities. Single weights mean nothing, as units can swap."""
+        probe = self.task.taken(evenly(len(self.task.x), max(1, 60 // self.task.counts.shape[1])))
+        names = [f"prediction[{row + 1}, {column + 1}]" for row, column in np.ndindex(probe.counts.shape)]
+        return names, probe.probabilities(self.drawn(z)[0]).reshape(len(names), -1).T
 
     def __call__(self, z: Array, rows: Rows) -> tuple[Array, Array]:
         """The negative log density, but for a constant, and its gradient."""

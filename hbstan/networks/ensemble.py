@@ -5,6 +5,7 @@ differences carry the hidden layer's uncertainty. The ensemble is judged by how 
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from hbstan import budgets
 from hbstan.arrays import Array, single_threaded_blas
 from hbstan.engine.progress import progress
-from hbstan.mcmc.diagnostics import Diagnostics
+from hbstan.mcmc.diagnostics import FOR_PREDICTIONS, MORE_DRAWS, Diagnostics, mixing
 from hbstan.mcmc.draws import Run
 from hbstan.mcmc.sampling import Settings
 from hbstan.networks.density import Density, Rows
@@ -20,6 +21,7 @@ from hbstan.networks.network import Task
 
 MEMBERS = 8
 _BATCH_ROWS = 400
+_TRIAL_DRAWS = 64  # for the held-out rows
 _FEWEST_TO_HOLD_OUT = 100  # distinct rows
 # Steps are in conditional sds. Longer ones are unstable along the stiffest directions, which biases the scales.
 _FIRST_STEP, _LAST_STEP = 0.1, 0.06
@@ -35,20 +37,24 @@ class _Members:
         self.density, self.z, self.rng = density, z, rng
         self.speed, self.curvature, self.count = np.zeros_like(z), np.ones_like(z), 0
 
-    def wander(self, rows: Array, until: float, keep_from: float, steps: int, draws: int) -> Array:
-        """Go on until this share of all the steps. Returns so many draws, member after member."""
+    def wander(self, rows: Array, until: float, keep_from: float, steps: int, draws: int) -> tuple[Array, Array | None]:
+        """Go on until this share of all the steps.
+
+        Returns (members, draws, size) of about so many draws in all and, if one batch holds the rows, their losses.
+        """
         parts = np.array_split(rows, max(round(len(rows) / _BATCH_ROWS), 1))
         # Always in one order, so that the batches' errors cancel within each pass.
         batches: Iterator[Rows] = itertools.cycle(self.density.rows(part, len(parts)) for part in parts)
         last_step = min(_LAST_STEP, 0.15 / len(parts) ** 0.5)  # or those errors would heat the members
-        kept, keep_at = [], np.linspace(keep_from * steps, until * steps, -(-draws // MEMBERS)).astype(int)
-        while self.count < keep_at[-1]:
+        kept, keep_at = [], Counter(np.linspace(keep_from * steps, until * steps, -(-draws // MEMBERS)).astype(int))
+        while self.count < int(until * steps):
             self.count += 1
-            share = self.count / steps
+            share, (loss, gradient) = self.count / steps, self.density(self.z, next(batches))
+            kept += [(self.z, loss)] * keep_at[self.count]
             step = _FIRST_STEP * min(self.count / 100, 1) * (last_step / _FIRST_STEP) ** min(share / _SETTLED, 1)
-            self._step(self.density(self.z, next(batches))[1], len(parts), step, min(share / _WARM, 1))
-            kept += [self.z] * int((keep_at == self.count).sum())
-        return np.stack(kept, axis=1).reshape(-1, self.z.shape[1])
+            self._step(gradient, len(parts), step, min(share / _WARM, 1))
+        z, losses = (np.stack(each, axis=1) for each in zip(*kept))
+        return z, losses if len(parts) == 1 else None
 
     def _step(self, gradient: Array, batches: int, step: float, temperature: float) -> None:
         # A batch's squared gradient averages the curvature times the number of batches.
@@ -72,18 +78,29 @@ def ensemble(
     steps = budgets.ENSEMBLE_STEPS.count_for(density.row_cost * min(len(order), _BATCH_ROWS) + 30 * density.size)
     steps = max(steps * min(settings.total, 16_000) // 4000, 3 * len(order) // _BATCH_ROWS, 1000)
     members = _Members(density, density.starts(MEMBERS, start, rng), rng)
+    size = min(-(-budgets.ENSEMBLE_DRAWS.count_for(density.size) // settings.chains), settings.draws) * settings.chains
     with single_threaded_blas(), progress("sampling", lambda: members.count / steps):
-        trial = members.wander(order[spared:], _SCORED, _SETTLED, steps, budgets.ENSEMBLE_DRAWS // 4)
-        z = members.wander(order, 1, _RESETTLED, steps, budgets.ENSEMBLE_DRAWS)
-    held = order[: spared or None]
-    check, networks = task.taken(held), density.drawn(trial if spared else z)[0]
-    chance = check.probabilities(networks).mean(axis=2) if spared else check.left_out(networks)
-    notes = [
-        f"The draws are from {MEMBERS} networks that each explore part of the posterior, so they are approximate. "
-        f"Their probabilities were checked on {'held-out rows' if spared else 'each row left out in turn'}."
-    ]
+        trial = members.wander(order[spared:], _SCORED, _SETTLED, steps, _TRIAL_DRAWS)[0].reshape(-1, density.size)
+        by_member, losses = members.wander(order, 1, _RESETTLED, steps, size)
+    z, held = by_member.reshape(-1, density.size), order[: spared or None]
+    check = task.taken(held)
+    if spared:
+        chance = check.probabilities(density.drawn(trial)[0]).mean(axis=2)
+    else:
+        chance = check.left_out(density.drawn(z)[0].thinned(budgets.INTERVAL_DRAWS))
     problems = problems_with(check, chance, task.counts.sum(axis=0) / task.total.sum())
-    return z, Run(Diagnostics("ensemble", problems=problems, notes=notes)), (held, chance) if spared else None
+    if size < FOR_PREDICTIONS.ess:
+        problems.append(f"{size} draws cannot make the {FOR_PREDICTIONS.ess:g} effective draws needed. {MORE_DRAWS}")
+    names, watched = density.watched(z)
+    table = mixing(names, watched.reshape(MEMBERS, -1, len(names)))
+    note = (
+        f"The draws are approximate: they are from {MEMBERS} networks that each explore part of the posterior, and "
+        "need not agree. "
+        f"Their probabilities were checked on {'held-out rows' if spared else 'each row left out in turn'}."
+    )
+    stats = {} if losses is None else {"lp": -losses.ravel()[:size].reshape(settings.chains, -1)}
+    run = Run(Diagnostics("ensemble", table, problems=problems, notes=[note]), stats)
+    return z[:size], run, (held, chance) if spared else None
 
 
 def problems_with(held: Task, chance: Array, base_rate: Array) -> list[str]:

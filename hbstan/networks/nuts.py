@@ -1,8 +1,8 @@
-"""Sample all of a network's weights by NUTS. Hidden units can swap, so convergence is judged on predictions."""
+"""Sample all of a network's weights by NUTS."""
 
 import numpy as np
 
-from hbstan.arrays import Array, evenly
+from hbstan.arrays import Array
 from hbstan.mcmc import sampling
 from hbstan.mcmc.diagnostics import FOR_PREDICTIONS
 from hbstan.mcmc.draws import Run
@@ -16,12 +16,8 @@ _ATTEMPTS = (
 
 
 def by_nuts(density: Density, start: Array | None, settings: sampling.Settings) -> tuple[Array, Run]:
-    task = density.task
-    probe = task.taken(evenly(len(task.x), max(1, 60 // task.counts.shape[1])))
-    names = [f"prediction[{row + 1}, {column + 1}]" for row, column in np.ndindex(probe.counts.shape)]
-
     def monitor(output: sampling.Output) -> tuple[list[str], Array]:
-        return names, probe.probabilities(density.drawn(output["z"])[0]).reshape(len(names), -1).T
+        return density.watched(output["z"])
 
     def init(rng: np.random.Generator) -> dict[str, Array]:
         return {"z": density.starts(1, start, rng)[0].astype(float)}

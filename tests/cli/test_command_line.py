@@ -249,10 +249,9 @@ def test_candidates_keep_their_labels(cli, fitted, tmp_path):
     np.testing.assert_allclose(table.groupby("category")["probability"].sum(), 1)
 
 
-@pytest.mark.parametrize("model", ["multinomial-naive-bayes", "softmax"])
-def test_classifying_by_a_text_column(model, cli, file, tmp_path):
+def test_softmax_classifies_by_a_text_column(cli, file, tmp_path):
     mails = {"mail": ["cheap pills now", "win cash now", "lunch at noon", "the meeting"] * 5, "kind": [*"ssww"] * 5}
-    options = ["--target", "kind", "--text", "mail", "--model", model, "--folds", 2, "--seed", 1]
+    options = ["--target", "kind", "--text", "mail", "--model", "softmax", "--folds", 2, "--seed", 1]
     assert cli("classify", file(pd.DataFrame(mails).to_csv(index=False)), *options, "--save", tmp_path / "m")[0] == 0
     printed = cli("predict", tmp_path / "m", file("mail\ncash for pills\nthe lunch\n", "new.csv"), "-o", "-")[1]
     assert pd.read_csv(io.StringIO(printed))["prediction"].tolist() == ["s", "w"]

@@ -97,6 +97,6 @@ def test_the_ensemble_is_near_the_exact_posterior():
         hb.NeuralClassifier(hidden=6, method=method, random_state=1).fit(X, y).draws(asked)
         for method in ("nuts", "ensemble")
     )
-    # 256 correlated draws are worth about 50 independent ones.
+    # The ensemble's correlated draws are worth about 50 independent ones.
     assert (((quick.mean() - exact.mean()) / exact.std()) ** 2).mean() < 3 / 50
     assert (quick.std() / exact.std()).median() == pytest.approx(1, abs=0.15)

@@ -107,6 +107,5 @@ def test_the_command_takes_a_column_of_text(cli, file, tmp_path):
     expected = hb.MultinomialNaiveBayes(random_state=1).fit(data, "topic").predict_proba(data)
     np.testing.assert_allclose(table.filter(like="p["), expected, rtol=1e-6)
     assert (
-        "--text takes the place"
-        in cli("classify", path, "--target", "topic", "--text", "text", "--model", "softmax")[2]
+        "--text takes the place" in cli("classify", path, "--target", "topic", "--text", "text", "--model", "neural")[2]
     )

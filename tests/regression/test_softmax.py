@@ -59,7 +59,7 @@ def test_mode_is_scikit_learns(classes, penalty):
     X, y = simulate.softmax(300, 5, classes, seed=0)
     ours, theirs = (
         hb.SoftmaxRegression(scale=0.3, method="map").fit(X * 10 + 100, y),
-        LogisticRegression(alpha=1 / penalty / len(y), tol=1e-10).fit(X, y),
+        LogisticRegression(alpha=1 / penalty, tol=1e-10).fit(X, y),
     )
     np.testing.assert_allclose(ours.coef_ * 10, theirs.coef_, atol=1e-5)
     np.testing.assert_allclose(ours.intercept_ + 100 * ours.coef_.sum(axis=1), theirs.intercept_, atol=1e-4)

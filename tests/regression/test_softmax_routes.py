@@ -113,7 +113,7 @@ def test_a_sparse_matrixs_mode_is_scikit_learns_whatever_one_columns_units():
     X = (X > 0) * np.where(np.arange(1200) == 5, -1, 1)
     rescaled = X * np.where(np.arange(1200) == 0, 1e6, 1)
     ours = hb.SoftmaxRegression(scale=0.3, method="map", random_state=1).fit(rescaled, y)
-    theirs = LogisticRegression(alpha=1 / len(y), tol=1e-10, max_iter=1000).fit(X, y)
+    theirs = LogisticRegression(tol=1e-10, max_iter=1000).fit(X, y)
     np.testing.assert_allclose(ours.predict_proba(rescaled), theirs.predict_proba(X), atol=1e-3)
     np.testing.assert_allclose(
         softmax(rescaled @ ours.coef_.T + ours.intercept_, axis=1), theirs.predict_proba(X), atol=1e-3

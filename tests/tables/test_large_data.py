@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 import simulate
 from distributed import Client, LocalCluster
+from scipy import sparse
 
 import hbstan as hb
 
@@ -105,7 +106,8 @@ def test_the_command_line_streams(cli, tmp_path, monkeypatch):
         lambda: hb.NaiveBayes().fit({"id": np.arange(100_001).astype(str)}, np.arange(100_001) % 2),
         lambda: hb.NaiveBayes(method="nuts").fit({"id": np.arange(60_000).astype(str)}, np.arange(60_000) % 2),
         lambda: hb.DirichletMultinomial(kinds="learn").fit(np.ones((3, 60_000))),
-        lambda: hb.SoftmaxRegression().fit(np.eye(100), np.eye(100, 400) + 1),
+        lambda: hb.SoftmaxRegression(method="nuts").fit(np.eye(100), np.eye(100, 400) + 1),
+        lambda: hb.SoftmaxRegression().fit(sparse.eye_array(200_000), np.arange(200_000) % 51),
         lambda: hb.NeuralClassifier(hidden=10**6).fit([[0], [1]], [0, 1]),
         lambda: hb.NGramModel(order=10**8).fit(["AB"]),
     ],

@@ -95,9 +95,12 @@ class _Search:
     def variational(self) -> Posterior:
         mode, start, held = self._validated(self.scale, is_point=False)
         size = min(budgets.VARIATIONAL_DRAWS.count_for(mode.problem.cost), self.settings.total)
+        # Held-out rows often gain little from the last widening, and a narrower scale leaves less skew.
+        starts = [start, start.widened(-1)] if mode.learnt == 1 else [start]
         with single_threaded_blas(), progress("fitting"):
-            coef, run = variational(mode, start, size, self.settings.rng(2))
-        return Posterior(self.reduced.labelled(coef, start.log_scale), run, held)
+            attempts = (variational(mode, each, size, self.settings.rng(2)) for each in starts)
+            (coef, log_scale), run = sampling.first_to_pass(attempts)
+        return Posterior(self.reduced.labelled(coef, log_scale), run, held)
 
     def hmc(self) -> Posterior:
         mode = self.mode if routes.is_small(self.mode.problem) else self.mode.roughly()

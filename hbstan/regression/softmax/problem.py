@@ -70,7 +70,8 @@ class Problem:
     @property
     def cost(self) -> float:
         """Of a gradient, in the time of a matrix product's multiply-add."""
-        return self.shape[1] * (len(self.x) * (self.dense + 30) + 20 * self.indexed.nnz + 150 * self.shape[0])
+        columns, width = self.shape
+        return width * (len(self.x) * (self.dense + 30) + 20 * self.indexed.nnz + columns * (150 + 2 * width))
 
     def prior_precision(self, log_scale: Array) -> Array:
         precision = np.exp(-2 * log_scale).take(self.scale_of, axis=-1)

@@ -18,7 +18,9 @@ _ROWS_FOR_A_GAUSSIAN = 50  # for each coefficient
 def automatic(problem: Problem, can_pass: bool) -> list[str]:
     """The methods to try, in turn."""
     if problem.has_words:
-        return ["hmc", "variational"] if problem.cost <= budgets.SPARSE_HMC_MULTIPLY_ADDS else ["variational"]
+        if problem.cost > budgets.SPARSE_HMC_MULTIPLY_ADDS:
+            return ["variational"]
+        return ["hmc", "variational"] if can_pass else ["hmc"]
     routes = ["laplace"] if _is_tall(problem) else []
     if problem.cost > budgets.SOFTMAX_HMC_MULTIPLY_ADDS * (_GROUPS_PATIENCE if problem.block_sizes else 1):
         return [*routes, "variational"]

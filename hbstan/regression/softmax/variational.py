@@ -64,8 +64,9 @@ class Gaussian:
             logits = logits + sd * np.concatenate([half, -half])
         return softmax(logits, axis=1).mean(axis=0, dtype=float).T
 
-    def widened(self, by: float) -> Gaussian:
+    def widened(self, stages: float) -> Gaussian:
         """A start for a wider scale. The noise is mostly the prior's, so it widens too."""
+        by = stages * _WIDENING
         noise = None if self.noise is None else self.noise * np.exp(by).astype(self.noise.dtype)
         return replace(self, log_scale=self.log_scale + by, noise=noise)
 
@@ -91,11 +92,11 @@ def validated(mode: Mode, scale: PositivePrior | float, seeds: list[int], held: 
     # A Gaussian goes on to the widest scale that is about as good, as a scale that is too small makes narrow intervals.
     (loss, chance), narrower, allowance = judged(best), None, _ALLOWANCE if seeds else 0
     for _ in range(_MOST_SCALES):
-        wider = best.widened(_WIDENING).settled(training, 2)
+        wider = best.widened(1).settled(training, 2)
         wider_loss, wider_chance = judged(wider)
         if wider_loss > loss:
             stages = _stages_past(wider_loss if narrower is None else narrower, loss, wider_loss, allowance)
-            return best.widened(_WIDENING * stages), chance
+            return best.widened(stages), chance
         best, narrower, loss, chance = wider, loss, wider_loss, wider_chance
     return best, chance
 
@@ -106,8 +107,8 @@ def _stages_past(before: float, lowest: float, after: float, allowance: float) -
     return min((before - after) / (4 * curve) + (allowance / curve) ** 0.5, 1)
 
 
-def variational(mode: Mode, start: Gaussian, size: int, rng: np.random.Generator) -> tuple[Array, Run]:
-    """Draws, from a start that was fitted to most of the rows."""
+def variational(mode: Mode, start: Gaussian, size: int, rng: np.random.Generator) -> tuple[tuple[Array, Array], Run]:
+    """Draws and their log scales, from a start that was fitted to most of the rows."""
     problem = mode.problem
     start = start.settled(problem, 2)
     precision = Precision(start.problem_for(problem), start.coef, start.log_scale)
@@ -124,7 +125,9 @@ def variational(mode: Mode, start: Gaussian, size: int, rng: np.random.Generator
     problems = [f"The posterior is too skewed for a Gaussian. {REMEDY}"] * (not error < LARGEST_ERROR)
     problems += [NO_GROUP_SCALES] * bool(mode.log_scale_sd[1:].any())
     draws = centre.astype(noise.dtype) + np.concatenate([noise, -noise])
-    return draws[rng.permutation(len(draws))], Run(Diagnostics("variational", problems=problems, notes=notes))
+    return (draws[rng.permutation(len(draws))], start.log_scale), Run(
+        Diagnostics("variational", problems=problems, notes=notes)
+    )
 
 
 def seeds_for(draws: int, rng: np.random.Generator) -> list[int]:
