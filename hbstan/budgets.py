@@ -89,7 +89,7 @@ SOFTMAX_HMC_MULTIPLY_ADDS = 30_000_000  # up to which it samples, which then tak
 SPARSE_HMC_MULTIPLY_ADDS = 200_000  # the same for words, which need far more steps
 SOFTMAX_SMALL_CURVATURE = 300_000  # numbers, which are always affordable
 SOFTMAX_EXACT_AXES = 1000
-SOFTMAX_EXACT_CLASSES = 30
+SOFTMAX_EXACT_CLASSES = 64
 WALKERS_MULTIPLY_ADDS = 100_000_000  # for all the walkers together, beyond which more of them gain nothing
 DIRICHLET_NUTS_TERMS = 12_000
 

@@ -1,5 +1,6 @@
 """Fit a network to a table, and answer from the fit."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hbstan import budgets
-from hbstan.arrays import Array, blocks, evenly
+from hbstan.arrays import Array, blocks, evenly, side_by_side, single_threaded_blas
 from hbstan.classification.encoded import EncodedRows
 from hbstan.classification.held_out import HeldOut
 from hbstan.classification.logits import LogitFit
@@ -25,6 +26,8 @@ from hbstan.regression.design import Shared
 from hbstan.saving.codec import Record
 from hbstan.tables.features import Features
 
+# An ensemble's draws are correlated, so more of them would add little.
+_PREDICTIVE_DRAWS = {"ensemble": 128, "nuts": 1024, "last_layer": budgets.PREDICTIVE_DRAWS}
 MOST_WEIGHTS = 400_000
 UNSUITABLE_START = "start_from needs a fitted NeuralClassifier with the same features, levels and hidden=."
 
@@ -41,15 +44,18 @@ class NetworkFit(LogitFit):
 
     @cached_property
     def predictive(self) -> Network:
-        is_exact = self.run.diagnostics.method == "nuts"
-        return self.draws.thinned(budgets.PREDICTIVE_DRAWS * (4 if is_exact else 1))
+        return self.draws.thinned(_PREDICTIVE_DRAWS[self.run.diagnostics.method])
 
     def logits(self, frame: pd.DataFrame, draws: Network, dtype: Any, joint: bool = False) -> Iterator[Array]:
         draws = draws.in_precision(dtype)
         width = max(len(draws.input) * draws.input.shape[2], len(draws.output) * len(self.classes))
         for piece in self.inputs.pieces(frame):
             matrix = self.inputs.matrix(piece, dtype)
-            yield from (draws.logits(matrix[rows]) for rows in blocks(len(matrix), width, budgets.NETWORK_LOGIT_CELLS))
+            parts = (matrix[rows] for rows in blocks(len(matrix), width, budgets.NETWORK_LOGIT_CELLS))
+            for several in itertools.batched(parts, 8 * budgets.MOST_THREADS, strict=False):
+                with single_threaded_blas():
+                    logits = side_by_side(draws.logits, several)
+                yield from logits
 
     def plug_in(self) -> Network:
         if len(self.draws.input) > 1:
@@ -104,7 +110,8 @@ def fit_network(
     weights = check_whole("hidden", hidden) * (inputs.width + len(rows.classes)) + inputs.width * len(rows.classes)
     if weights > MOST_WEIGHTS:
         raise rows.encoding.too_large(f"The network would have {weights:,} weights; the limit is {MOST_WEIGHTS:,}.")
-    task = Task(inputs.matrix(rows.frame), rows.counts, rows.total, rows.many_labels, hidden, inputs.feature_of)
+    counts = np.ascontiguousarray(rows.counts)  # or taking each batch would copy them all
+    task = Task(inputs.matrix(rows.frame), counts, rows.total, rows.many_labels, hidden, inputs.feature_of)
     start = None if start_from is None else start_from.first_layer_for(rows.encoding, hidden)
     held: tuple[Array, Array] | None
     if method == "last_layer":

@@ -28,10 +28,9 @@ class Network:
 
     def hidden(self, x: Array) -> Array:
         """(draws or 1, hidden, rows)."""
-        weights = self.input.astype(x.dtype, copy=False).swapaxes(1, 2)
-        total = weights[..., 1:] @ x.T
-        total += weights[..., :1]
-        return np.tanh(total, out=total)
+        weights = self.input.astype(x.dtype, copy=False).swapaxes(1, 2).reshape(-1, 1 + x.shape[1])
+        total = weights @ np.vstack([np.ones(len(x), x.dtype), x.T])
+        return np.tanh(total, out=total).reshape(len(self.input), self.input.shape[2], len(x))
 
     def logits(self, x: Array) -> Array:
         """(rows, classes, draws)."""

@@ -18,8 +18,9 @@ _LOG_SCALES = np.linspace(-8, 6, 2801)
 
 
 def descend(
-    problem: Problem, coef: Array, precision: Array, curvature: Kronecker, steps: int, tolerance: float = _SETTLED
+    problem: Problem, coef: Array, precision: Array, curvature: Kronecker, steps: int, tolerance: float = 0.15
 ) -> tuple[Array, bool]:
+    """At most so many steps, until the whitened gradient is this short; and whether it is."""
     width = (curvature.information + precision[:, None]) ** -0.5
 
     def loss(z: Array) -> tuple[float, Array]:
@@ -37,7 +38,7 @@ def _minimise(
     z, moves, changes = np.zeros(size), np.zeros((0, size)), np.zeros((0, size))
     value, gradient = loss(z)
     for _ in range(steps):
-        if gradient @ gradient < tolerance**2 * min(size, 300):
+        if gradient @ gradient < tolerance**2:
             return z, True
         move = -LbfgsInvHessProduct(moves, changes).matvec(gradient)
         for _ in range(30):
@@ -63,7 +64,9 @@ def _find_mode(problem: Problem, scale: PositivePrior | float | Array) -> tuple[
     coef[0] = np.log(problem.likelihood.counts.sum(axis=0)) @ problem.likelihood.basis
     curvature = Kronecker(problem, problem.chances(coef))
     for round_ in range(40):
-        coef, settled = descend(problem, coef, problem.prior_precision(log_scale), curvature, 8 + 6 * round_)
+        coef, settled = descend(
+            problem, coef, problem.prior_precision(log_scale), curvature, 8 + 6 * round_, _SETTLED * coef.size**0.5
+        )
         curvature, step = Kronecker(problem, problem.chances(coef)), np.zeros(scales)
         if isinstance(scale, PositivePrior):
             target, sd = _scale_posteriors(problem, curvature, coef, log_scale, scale)
@@ -147,7 +150,7 @@ class Mode:
             self.problem.prior_precision(log_scale),
             Kronecker(self.problem, self.problem.chances(found.coef)),
         )
-        coef = descend(self.problem, found.coef, precision, rough, 50, _SETTLED / 100)[0]
+        coef = descend(self.problem, found.coef, precision, rough, 50, tolerance=0.001)[0]
         return replace(found, coef=coef, log_scale_sd=self.log_scale_sd)
 
     def roughly(self) -> Mode:
