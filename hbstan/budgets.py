@@ -38,6 +38,7 @@ RANKS = Budget(1e8, 200, 4000)
 BEST = Budget(2e6, 0, 400_000)  # and never fewer than for ranks
 FUTURE_COUNTS = Budget(2e7, 500, 20_000)
 NAIVE_BAYES_INTERVALS = Budget(3e7, 100, 1000)
+APPROXIMATE_BASE_DRAWS = Budget(1e6, 32, 256)
 WORD_INTERVAL_DRAWS = 200
 
 # Members of a family that stand for a group's mixture over the draws, for so many groups.
@@ -91,7 +92,8 @@ SOFTMAX_SMALL_CURVATURE = 300_000  # numbers, which are always affordable
 SOFTMAX_EXACT_AXES = 1000
 SOFTMAX_EXACT_CLASSES = 64
 WALKERS_MULTIPLY_ADDS = 100_000_000  # for all the walkers together, beyond which more of them gain nothing
-DIRICHLET_NUTS_TERMS = 12_000
+DIRICHLET_CHAIN_TERMS = 4000  # in the likelihood, up to which the default prior gets whole chains
+DIRICHLET_NUTS_TERMS = 12_000  # and another prior gets NUTS
 
 # Other samplers, and their starting points and summaries.
 PITMAN_YOR_SWEEPS = Budget(1e8, 2400)  # of so many tokens

@@ -54,6 +54,12 @@ def are_repeats(weight: Array) -> bool:
     return bool(len(weight) and weight.min() == 1 and (weight % 1 == 0).all())
 
 
+def one_row(counts: Array) -> float:
+    """What to leave out of merged rows' non-zero counts: 1, unless every count is a multiple of a larger one."""
+    least = counts.min()
+    return float(least) if least > 1 and np.allclose(counts / least, np.round(counts / least), rtol=1e-12) else 1
+
+
 def tempered(
     log_prior: Array, log_likelihood: Array, label: Array, weight: Array, temperature: float, classes: pd.Index
 ) -> HeldOut:

@@ -13,7 +13,7 @@ from hbstan import budgets
 from hbstan.arrays import Array, evenly, quantiles
 from hbstan.classification.encoded import class_counts
 from hbstan.classification.fit import ClassifierFit
-from hbstan.classification.held_out import HeldOut
+from hbstan.classification.held_out import HeldOut, one_row
 from hbstan.errors import DataError, OptionError
 from hbstan.mcmc.draws import Variable, tails
 from hbstan.mcmc.importance import truncated_weights
@@ -88,11 +88,11 @@ class LogitFit(ClassifierFit):
     def left_out(self, frame: pd.DataFrame, counts: Array, draws: Any) -> HeldOut:
         """Leave-one-out by truncated importance sampling, on a sample of the rows' observed classes."""
         row, label = (each[evenly(len(each), budgets.LOGIT_HELD_OUT_ROWS)] for each in np.nonzero(counts))
-        parts, start = [], 0
+        parts, start, unit = [], 0, one_row(counts[counts > 0])
         for probability in self._probabilities(frame.iloc[row], draws):
             cells = slice(start, start + len(probability))
             own = probability[np.arange(len(probability)), label[cells]].astype(float).clip(1e-300)
-            weight = truncated_weights(np.minimum(counts[row[cells], label[cells]], 1)[:, None] * np.log(own))
+            weight = truncated_weights(np.minimum(counts[row[cells], label[cells]], unit)[:, None] * np.log(own))
             parts.append(np.einsum("nks,ns->nk", probability, weight))
             start = cells.stop
         truth = (label[:, None] == np.arange(counts.shape[1])) * counts[row, label][:, None]

@@ -32,7 +32,7 @@ class MultinomialNaiveBayes(Classifier[WordsFit]):
     temperature
         Divides the log likelihood. `"learn"` fits it to documents left out in turn; 1 is the pure model.
     method
-        `"nuts"`, `"empirical_bayes"`, or `"auto"`: sampling, except that a large vocabulary gets the posterior mode.
+        `"nuts"`, `"empirical_bayes"`, or `"auto"`: sampling or, for a large vocabulary, a checked approximation.
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import simulate
-from scipy import stats
+from scipy import special, stats
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_predict
@@ -110,10 +110,10 @@ def test_partial_fit_keeps_the_temperature():
     assert model.partial_fit(VOTES[200:], "party").temperature_ == before > 2
 
 
-def test_many_levels_take_the_mode_and_say_so():
+def test_many_levels_take_a_short_cut_and_say_so():
     X, y = simulate.categories(3000, 300, seed=0, classes=3)
     model = hb.NaiveBayes().fit(X[:2000], y[:2000])
-    assert model.diagnostics().method == "mode" and model.score(X[2000:], y[2000:]) > 0.99
+    assert model.diagnostics().method == "approximate" and model.score(X[2000:], y[2000:]) > 0.99
 
 
 def test_tabular():
@@ -161,3 +161,33 @@ def test_class_prior_and_plug_in():
         "treat",
         "wait",
     ]
+
+
+@pytest.mark.parametrize(("features", "levels"), [(60, 8), (2, 150)])
+def test_the_short_cut_for_large_tables_leaves_the_intervals_as_they_are(features, levels, monkeypatch):
+    """At the smoothing's mode they are about 30% too narrow."""
+    X, y = simulate.categories(600, features, 0, classes=3, levels=levels, evenness=10)
+    logits = {}
+    for terms in (0, np.inf):
+        monkeypatch.setattr("hbstan.budgets.DIRICHLET_CHAIN_TERMS", terms)
+        model = hb.NaiveBayes(temperature=1, random_state=1).fit(X[200:], y[200:])
+        logits[model.diagnostics().method == "approximate"] = special.logit(model.predict_interval(X[:200]))
+    exact_sd, quick_sd = ((logits[is_quick]["upper"] - logits[is_quick]["lower"]) / 3.92 for is_quick in (False, True))
+    assert (quick_sd / exact_sd).median(axis=None) == pytest.approx(1, abs=0.05)
+    assert (((logits[True]["mean"] - logits[False]["mean"]) / exact_sd) ** 2).mean(axis=None) < 0.1**2
+
+
+def test_a_poor_short_cut_fails_its_check(monkeypatch):
+    monkeypatch.setattr(
+        "hbstan.pooling.dirichlet.direct._newton_step", lambda *given: (given[2], np.ones(len(given[2])))
+    )
+    with pytest.warns(hb.ConvergenceWarning, match="smoothing is poor"):
+        hb.NaiveBayes(random_state=1).fit(*simulate.categories(20_000, 2, 0, levels=500))
+
+
+@pytest.mark.parametrize(
+    "model", [hb.TabularClassifier(random_state=1), hb.SoftmaxRegression(scale=0.1, random_state=1)]
+)
+def test_rows_of_one_large_weight_are_left_out_whole(model):
+    X, y = simulate.categories(200, 6, 0, classes=2)[0], np.arange(200) % 2
+    assert model.fit(X, y, np.full(200, 10)).held_out_.scores["accuracy"].item() < 0.5 + 3.5 * 0.5 / 200**0.5

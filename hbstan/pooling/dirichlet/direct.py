@@ -22,6 +22,7 @@ _GRID = 2 * np.sinh(np.linspace(-3.7, 3.7, 37))
 _REACH = 25  # in its log, at most
 _CELLS_PER_STEP = 8
 _NEWTON_STEPS = 3
+_LEAST_ACCEPTANCE = 0.3
 
 
 @dataclass(frozen=True)
@@ -132,3 +133,29 @@ def sample(statistics: Statistics, proposal: Proposal, settings: Settings, thin:
 
     log_base, log_concentration, lp = map(np.concatenate, zip(*side_by_side(chain, range(settings.chains))))
     return log_base, log_concentration, lp
+
+
+def few_draws(
+    statistics: Statistics, proposal: Proposal, size: int, rng: np.random.Generator
+) -> tuple[Array, Array, float]:
+    """The log base and the log concentration; and how far off a typical one of them is, in posterior sds.
+
+    Where a table's weights are nearly even, Metropolis corrects its draws. With many levels they never are, although
+    each level's error is small. Those stay as proposed, and the weights' variance is the sum of the squared errors.
+    """
+    prior, layout = proposal.prior, proposal.prior.layout
+
+    def weighed(work: tuple[slice, np.random.Generator]) -> tuple[Array, Array, Array]:
+        *drawn, log_density = proposal.draws(work[0].stop - work[0].start, work[1])
+        return drawn[0], drawn[1], _log_posterior(statistics, prior, *drawn) - log_density
+
+    parts = list(blocks(WARMUP + size, layout.levels))
+    log_base, log_concentration, log_weight = map(
+        np.concatenate, zip(*side_by_side(weighed, zip(parts, rng.spawn(len(parts)))))
+    )
+    held = independence_chains(log_weight, rng)[WARMUP:]
+    is_corrected = (np.diff(held, axis=0) > 0).mean(axis=0) > _LEAST_ACCEPTANCE
+    held[:, ~is_corrected] = np.arange(WARMUP, WARMUP + size)[:, None]
+    error = np.sqrt(log_weight[:, ~is_corrected].var(axis=0).sum() / layout.levels)
+    log_base = np.take_along_axis(log_base, held[:, layout.table], axis=0).clip(-300)
+    return log_base, np.take_along_axis(log_concentration, held, axis=0), float(error)

@@ -21,6 +21,7 @@ from hbstan.pooling.dirichlet.rising import Nodes
 from hbstan.pooling.dirichlet.whitening import WELL_DETERMINED, HyperparameterMap, Mode, find_mode, whiten
 
 MOST_BASE_DRAWS = 200_000_000
+_LARGEST_ERROR = 0.1
 _LONGER = 6  # times as many steps
 _POINT_NOTE = "The hyperparameters are point estimates, so intervals leave out their uncertainty."
 
@@ -79,11 +80,14 @@ def fit_hyperparameters(
     if method == "empirical_bayes":
         return _maximise_likelihood(statistics, prior)
     mode = find_mode(statistics, prior)
-    if method == "auto" and len(statistics.nodes.owner) + 8 * layout.levels > budgets.DIRICHLET_NUTS_TERMS:
+    terms = len(statistics.nodes.owner) + 8 * layout.levels
+    if method == "auto" and prior.on_spread and prior.logit_t is None:
+        if terms > budgets.DIRICHLET_CHAIN_TERMS:
+            return _approximate(statistics, prior, mode, settings)
+        return _sample_apart(counts, statistics, prior, mode, settings, names)
+    if method == "auto" and terms > budgets.DIRICHLET_NUTS_TERMS:
         at_mode = Hyperparameters(mode.log_base[None], prior.log_concentration(mode.free, mode.log_base)[None])
         return at_mode, unsampled("mode", _POINT_NOTE, 'The table is large; method="nuts" samples them instead.')
-    if method == "auto" and prior.on_spread and prior.logit_t is None:
-        return _sample_apart(counts, statistics, prior, mode, settings, names)
     return _sample(statistics, prior, mode, settings, names)
 
 
@@ -146,6 +150,22 @@ def _watched(prior: Hyperprior) -> Array:
     watched = np.repeat([prior.fixed_base is None, prior.fixed_concentration is None], [layout.levels, layout.tables])
     watched[layout.starts[layout.sizes == 2] + 1] = False  # the second of two levels repeats the first
     return watched
+
+
+def _approximate(
+    statistics: Statistics, prior: Hyperprior, mode: Mode, settings: sampling.Settings
+) -> tuple[Hyperparameters, Run]:
+    size = min(budgets.APPROXIMATE_BASE_DRAWS.count_for(prior.layout.levels) // settings.chains, settings.draws) or 1
+    proposal = direct.find_proposal(statistics, prior, mode)
+    log_base, log_concentration, error = direct.few_draws(
+        statistics, proposal, max(size * settings.chains, 8), settings.rng()
+    )
+    note = f"The tables are large, so the smoothing has {len(log_base)} draws."
+    note += f" A typical level's are off by about {error:.2g} sd." * (error > 0)
+    problems = [] if error < _LARGEST_ERROR else ['The approximation to the smoothing is poor. Use method="nuts".']
+    return Hyperparameters(log_base, log_concentration), Run(
+        Diagnostics("approximate", problems=problems, notes=[note])
+    )
 
 
 def _sample_apart(

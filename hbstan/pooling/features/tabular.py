@@ -11,7 +11,7 @@ from scipy import sparse
 from hbstan import budgets
 from hbstan.arrays import Array, distinct, evenly
 from hbstan.classification.fit import ClassifierFit
-from hbstan.classification.held_out import HeldOut
+from hbstan.classification.held_out import HeldOut, one_row
 from hbstan.classification.samples import check_some_weight
 from hbstan.errors import OptionError
 from hbstan.mcmc.draws import Variable
@@ -75,7 +75,9 @@ class TabularFit(ClassifierFit):
         truth = sparse.csr_array(
             (cells.data[chosen], (np.arange(len(chosen)), cells.col[chosen])), (len(chosen), len(self.classes))
         )
-        probability = self._over(self.counts[cells.row[chosen]] - truth.minimum(1)).estimates(self.estimate)
+        probability = self._over(self.counts[cells.row[chosen]] - truth.minimum(one_row(cells.data))).estimates(
+            self.estimate
+        )
         return HeldOut.of(probability, truth.toarray(), self.class_index, "leave-one-out")
 
     def log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:
