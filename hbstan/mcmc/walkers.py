@@ -14,7 +14,6 @@ from hbstan.arrays import Array, shares, side_by_side
 # Of (walkers, size): the negative log density and its gradient, in the precision that it is given.
 Density = Callable[[Array], tuple[Array, Array]]
 _QUARTER_TURN = np.pi / 2  # after which a standard normal has forgotten where it was
-_ACCEPTANCE = 0.8
 _DIVERGENT = 1000  # error in the energy, as in Stan
 _MOST_STEPS = 256
 _DRAWS_TO_TRUST = 100
@@ -69,11 +68,11 @@ class Walkers:
             held[team][accepted] = proposed[accepted]
         return np.stack([before + np.where(accepted, error, 0), error])
 
-    def explore(self, moves: int) -> tuple[Array, Array]:
+    def explore(self, moves: int, acceptance: float = 0.8) -> tuple[Array, Array]:
         """Tune the step. Returns the places and gradients of the later moves, end to end."""
         places, gradients = [], []
         for count in range(moves):
-            shortfall = _ACCEPTANCE - self.move()["acceptance_rate"].mean()
+            shortfall = acceptance - self.move()["acceptance_rate"].mean()
             self.step = min(self.step * np.exp(-2 * shortfall / (count + 2) ** 0.6), 2.0)
             if count >= moves // 3:
                 places.append(self.z.copy())

@@ -42,7 +42,7 @@ class NaiveBayes(Classifier[NaiveBayesFit]):
     bins
         How many quantile bins a column of measurements is cut into. None keeps every value as a level.
     method
-        `"nuts"`, `"empirical_bayes"`, or `"auto"`: a sampler for each feature, which is approximate for very many levels.
+        `"nuts"`, `"empirical_bayes"`, or `"auto"`: a sampler for each feature, or a short cut for many levels.
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 

@@ -56,7 +56,7 @@ def _minimise(
     return z, False
 
 
-def _find_mode(problem: Problem, scale: PositivePrior | float | Array) -> tuple[Array, Array, Array]:
+def _find_mode(problem: Problem, scale: PositivePrior | float) -> tuple[Array, Array, Array]:
     """The coefficients' mode, with the mean and sd of each log scale under the Laplace approximation."""
     scales = 1 + len(problem.block_sizes)
     log_scale = np.full(scales, -0.5 * np.log(problem.dense) if isinstance(scale, PositivePrior) else np.log(scale))
@@ -107,6 +107,11 @@ def _polish(problem: Problem, coef: Array, precision: Array, curvature: Curvatur
     return coef, distance
 
 
+def _rough_distance(problem: Problem, coef: Array, precision: Array, rough: Kronecker) -> float:
+    gradient = rough.gradient_on_axes(problem.loss(coef, precision)[1])
+    return float((gradient**2 / (rough.information + precision[:, None])).sum())
+
+
 @dataclass(frozen=True)
 class Mode:
     problem: Problem
@@ -117,14 +122,12 @@ class Mode:
     distance: float  # squared, in posterior sds, that is left to the mode
 
     @staticmethod
-    def of(problem: Problem, scale: PositivePrior | float | Array, is_exact: bool = True) -> Mode:
+    def of(problem: Problem, scale: PositivePrior | float, is_exact: bool = True) -> Mode:
         coef, log_scale, sd = _find_mode(problem, scale)
         precision = problem.prior_precision(log_scale)
         if not is_exact:
             rough = Kronecker(problem, problem.chances(coef))
-            gradient = rough.gradient_on_axes(problem.loss(coef, precision)[1])
-            distance = float((gradient**2 / (rough.information + precision[:, None])).sum())
-            return Mode(problem, coef, log_scale, sd, rough, distance)
+            return Mode(problem, coef, log_scale, sd, rough, _rough_distance(problem, coef, precision, rough))
         curvature = Curvature(problem, coef, precision)
         coef, distance = _polish(problem, coef, precision, curvature)
         return Mode(problem, coef, log_scale, sd, curvature, distance)
@@ -143,15 +146,15 @@ class Mode:
         assert isinstance(self.curvature, Curvature)
         return self.curvature
 
-    def at(self, log_scale: Array) -> Mode:
-        """The mode under other scales, as closely as it can be found without the exact curvature."""
-        found = Mode.of(self.problem, np.exp(log_scale), is_exact=False)
-        precision, rough = (
-            self.problem.prior_precision(log_scale),
-            Kronecker(self.problem, self.problem.chances(found.coef)),
+    def refound(self, coef: Array, log_scale: Array) -> Mode:
+        """The mode under other scales, from a start that is near it, without the exact curvature."""
+        problem, precision = self.problem, self.problem.prior_precision(log_scale)
+        for steps in (10, 40):
+            rough = Kronecker(problem, problem.chances(coef))
+            coef = descend(problem, coef, precision, rough, steps, tolerance=0.001)[0]
+        return Mode(
+            problem, coef, log_scale, self.log_scale_sd, rough, _rough_distance(problem, coef, precision, rough)
         )
-        coef = descend(self.problem, found.coef, precision, rough, 50, tolerance=0.001)[0]
-        return replace(found, coef=coef, log_scale_sd=self.log_scale_sd)
 
     def roughly(self) -> Mode:
         return (

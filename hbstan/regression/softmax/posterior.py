@@ -47,7 +47,7 @@ def fit_softmax(
     routes.check_size(1 + min(terms.dense.shape), terms.indexed.shape[1], len(classes), method)
     reduced = Reduced(terms, counts, classes, settings.rng(9))
     chosen = routes.automatic(reduced.problem, settings.can_pass()) if method == "auto" else [method]
-    is_exact = routes.is_small(reduced.problem) or not routes.NEED_EXACT_CURVATURE.isdisjoint(chosen)
+    is_exact = routes.take_exact_curvature(reduced.problem, chosen)
     search = _Search(Mode.of(reduced.problem, scale, is_exact), scale, reduced, settings)
     attempts: Iterator[Posterior] = (getattr(search, route)() for route in chosen)
     found = sampling.first_to_pass((attempt, attempt.run) for attempt in attempts)[0]
@@ -84,7 +84,7 @@ class _Search:
             around = mode.coef + mode.exact.noise(budgets.PREDICTIVE_DRAWS, self.settings.rng())
             return Posterior(labelled(mode.coef[None], mode.log_scale), at_mode(mode), labelled(around, mode.log_scale))
         _, point, held = self._validated(self.scale, is_point=True)
-        mode = mode.at(point.log_scale)
+        mode = mode.refound(point.coef, point.log_scale)
         return Posterior(labelled(mode.coef[None], mode.log_scale), at_mode(mode), held)
 
     def laplace(self) -> Posterior:

@@ -39,15 +39,27 @@ def is_small(problem: Problem) -> bool:
     )
 
 
+def take_exact_curvature(problem: Problem, routes: list[str]) -> bool:
+    """A mode needs it only once, so it can afford more than a sampler can."""
+    if is_small(problem) or not NEED_EXACT_CURVATURE.isdisjoint(routes):
+        return True
+    return routes == ["map"] and _can_factorise(problem)
+
+
 def _is_tall(problem: Problem) -> bool:
     """Whether sampling would be slow, and there are so many rows that the posterior may well be Gaussian."""
     columns, contrasts = problem.shape
     return (
         problem.cost > budgets.SOFTMAX_LAPLACE_MULTIPLY_ADDS
         and problem.likelihood.total.sum() > _ROWS_FOR_A_GAUSSIAN * columns * contrasts
-        and contrasts < budgets.SOFTMAX_EXACT_CLASSES
-        and _has_room_for_curvature(problem.dense, problem.indexed.shape[1], contrasts)
+        and _can_factorise(problem)
     )
+
+
+def _can_factorise(problem: Problem) -> bool:
+    contrasts = problem.shape[1]
+    has_room = _has_room_for_curvature(problem.dense, problem.indexed.shape[1], contrasts)
+    return has_room and contrasts < budgets.SOFTMAX_EXACT_CLASSES and not problem.has_words
 
 
 def _has_room_for_curvature(columns: int, levels: int, contrasts: int) -> bool:

@@ -52,7 +52,8 @@ def _tuned(mode: Mode, scale: PositivePrior | float, settings: Settings) -> tupl
         mode = mode.around(density.coef(z), density.log_scale(z))
     if step < _GAUSSIAN_STEP:
         walkers.adapt(*walkers.explore(30), slice(None), longest=3)
+        walkers.explore(10)
     else:  # a longer move would swing the coefficients from side to side, and leave their spread as it was
         walkers.adapt(z, gradients, slice(density.learnt), longest=1.15)
-    walkers.explore(10)
+        walkers.explore(10, acceptance=0.9)  # a second step costs less than the draws that rejections would waste
     return density, walkers
