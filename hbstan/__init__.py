@@ -19,6 +19,7 @@ from hbstan.version import __version__ as __version__
 if TYPE_CHECKING:
     from hbstan import priors as priors
     from hbstan.classification.decisions import decide as decide
+    from hbstan.comparing import compare as compare
     from hbstan.loading import load as load
     from hbstan.models.dirichlet_multinomial import DirichletMultinomial as DirichletMultinomial
     from hbstan.models.hierarchical_beta import HierarchicalBeta as HierarchicalBeta
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 _HOMES = {
     **{name: f"models.{module}" for name, module in _MODEL_MODULES.items()},
     "load": "loading",
+    "compare": "comparing",
     "decide": "classification.decisions",
     "example": "tables.examples",
     "log_lifts": "tables.lifts",

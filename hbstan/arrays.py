@@ -85,6 +85,11 @@ def distinct(*columns: Array) -> tuple[Array, Array]:
     return first_rows(position, len(seen)), position
 
 
+def fingerprints(index: pd.Index, *columns: Any) -> pd.Series:
+    """A hash of each row of these columns or constants."""
+    return pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns)), index), index=False)
+
+
 def first_rows(codes: Array, size: int) -> Array:
     """The first row at which each of `size` codes occurs."""
     rows = np.empty(size, dtype=np.intp)

@@ -28,6 +28,7 @@ SHARE_MEANS = Budget(1e7, 50)
 SHARE_INTERVALS = Budget(3e7, 50)
 NEW_BAGS = Budget(1e8, 50)  # for so many bags and non-zero counts
 GROUP_LINES = Budget(2e7, 200)  # for so many cross-products
+EVIDENCE_DRAWS = Budget(1e7, 200, 4000)
 SCREENING_DRAWS = 32  # to find the groups that are worth a closer look
 CONFLICT_DRAWS = 100
 FUNNEL_DRAWS = Budget(4e6, 100)

@@ -8,7 +8,7 @@ from typing import Any
 import hbstan as hb
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-SHARED = ("diagnostics", "fitted_to", "plot", "population", "report", "schema", "to_stan")
+SHARED = ("diagnostics", "fitted_to", "log_evidence", "plot", "population", "report", "schema", "to_stan")
 
 
 def _signature(name: str, function: Any) -> str:
@@ -34,7 +34,7 @@ def _entry(name: str, item: Any) -> str:
 
 def reference() -> str:
     parts = ["# API reference", "Written from the docstrings by `python scripts/api_reference.py`.", "## Functions"]
-    parts += [_entry(name, getattr(hb, name)) for name in ("load", "decide", "log_lifts", "example")]
+    parts += [_entry(name, getattr(hb, name)) for name in ("load", "compare", "decide", "log_lifts", "example")]
     parts += ["## Every model", *(_entry(name, getattr(hb.HierarchicalBeta, name)) for name in SHARED)]
     for name in hb.__all__:
         if hasattr(model := getattr(hb, name), "fit"):

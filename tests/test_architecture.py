@@ -26,6 +26,7 @@ LAYERS = [
     "reports",
     "models",
     "loading",
+    "comparing",
     "cli",
     "__main__",
 ]

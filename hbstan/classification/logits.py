@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import expit
 
 from hbstan import budgets
-from hbstan.arrays import Array, evenly, quantiles
+from hbstan.arrays import Array, evenly, fingerprints, quantiles
 from hbstan.classification.encoded import class_counts
 from hbstan.classification.fit import ClassifierFit
 from hbstan.classification.held_out import HeldOut, one_row
@@ -132,6 +132,10 @@ class LogitFit(ClassifierFit):
             parts.append(self.pointwise(probability, target[start : start + len(probability)]))
             start += len(probability)
         return {"y": Variable(np.hstack(parts) * weight, {"row": rows})}
+
+    def outcomes(self) -> pd.Series:
+        _, target, weight, rows = self.training_rows("A comparison")
+        return fingerprints(pd.Index(rows), *(target * weight[:, None]).T)
 
     def training_rows(self, purpose: str) -> tuple[pd.DataFrame, Array, Array, Array]:
         """Of the rows that have weight: their features, targets, weights and positions."""

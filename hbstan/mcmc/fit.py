@@ -5,8 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
 from hbstan.errors import DataError, OptionError
+from hbstan.mcmc import importance
 from hbstan.mcmc.diagnostics import Diagnostics
 from hbstan.mcmc.draws import Run, Variable, population_table
 from hbstan.mcmc.export import to_datatree
@@ -48,6 +50,29 @@ class Fit:
     def log_likelihood(self) -> dict[str, Variable]:
         raise OptionError("This model has no pointwise log likelihood. Its report has its predictive checks.")
 
+    def outcomes(self) -> pd.Series:
+        """For each unit of `log_likelihood`, a number that differs if what was observed of it differs."""
+        raise OptionError("This model has no pointwise log likelihood, so it cannot be compared.")
+
+    def left_out_densities(self) -> pd.DataFrame:
+        """Each unit's `elpd`, and whether that is `reliable`."""
+        self._check_can_reweight()
+        [variable] = self.log_likelihood().values()
+        weights = importance.left_out(variable.values.T)
+        elpd = logsumexp(variable.values.T + weights.log_weight, axis=1)
+        return pd.DataFrame({"elpd": elpd, "reliable": weights.reliable})
+
+    @property
+    def is_point_estimate(self) -> bool:
+        return self.run.diagnostics.method in _POINT_ESTIMATES
+
+    def _check_can_reweight(self) -> None:
+        if self.is_point_estimate:
+            raise OptionError(
+                "A point estimate has no draws to reweight, so it would be scored on the data that it was "
+                "fitted to, and ranked too high. Fit with the default method to compare it."
+            )
+
     def stored(self) -> Record:
         """The sections of the saved format, but for the options. Each family adds `data` and `posterior`."""
         settings = self.settings
@@ -76,11 +101,7 @@ class Fit:
         finite = {name: each for name, each in self.variables().items() if np.isfinite(each.values).any()}
         groups = {"posterior": finite | (extra or {})}
         if log_likelihood:
-            if self.run.diagnostics.method in _POINT_ESTIMATES:
-                raise OptionError(
-                    "A point estimate has no draws to reweight, so ArviZ would score it on the data that it was "
-                    "fitted to, and rank it too high. Fit with the default method to compare it."
-                )
+            self._check_can_reweight()
             groups["log_likelihood"] = self.log_likelihood()
         return to_datatree(self.run, groups, self.settings.chains)
 

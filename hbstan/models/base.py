@@ -14,6 +14,7 @@ import pandas as pd
 from hbstan.engine.plain import PlainProgram, no_twin
 from hbstan.errors import NotFittedError, OptionError, check_choice, shortened
 from hbstan.mcmc.diagnostics import Diagnostics
+from hbstan.mcmc.evidence import LARGEST_ERROR, Evidence, no_evidence
 from hbstan.mcmc.fit import Fit
 from hbstan.mcmc.sampling import Settings
 from hbstan.models import MODULES
@@ -74,6 +75,13 @@ class Model[F: Fit]:
 
     def _plain_program(self) -> PlainProgram:
         no_twin(type(self).__name__)
+
+    def _evidence(self) -> Evidence:
+        no_evidence(f"it is not worked out for {type(self).__name__}")
+
+    def _left_out(self) -> pd.DataFrame:
+        """The `elpd` and `reliable` of each of the fit's `outcomes`."""
+        return self._fit.left_out_densities()
 
     @property
     def seed_(self) -> int:
@@ -145,6 +153,23 @@ class Model[F: Fit]:
             Groups `posterior`, `sample_stats` where chains ran, and `log_likelihood` if asked for.
         """
         return self._fit.to_arviz(log_likelihood)
+
+    def log_evidence(self) -> pd.Series:
+        """The log marginal likelihood: the probability of the data, averaged over the prior.
+
+        Returns
+        -------
+        Series
+            The `estimate`, and its Monte Carlo `se`. An `OptionError` says why, if it is undefined or unreliable.
+        """
+        if not self.diagnostics().ok:
+            no_evidence("the fit failed its checks")
+        if self._fit.is_point_estimate or self.diagnostics().method in ("prior", "variational"):
+            no_evidence("it needs draws from the posterior. Fit with a method that samples it")
+        evidence = self._evidence()
+        if not (se := evidence.variance**0.5) <= LARGEST_ERROR:
+            no_evidence(f"its Monte Carlo error is {se:.2g}, over {LARGEST_ERROR}. Fit again with a larger n_draws")
+        return pd.Series({"estimate": evidence.estimate, "se": se}, name="log_evidence")
 
     def to_stan(self) -> PlainProgram:
         """The path of this model's plain Stan program, and the fitted data for it, ready for cmdstanpy.

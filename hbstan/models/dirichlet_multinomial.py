@@ -10,6 +10,7 @@ from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed
 from hbstan.engine.plain import PlainProgram
 from hbstan.errors import check_whole
 from hbstan.mcmc.draws import medians
+from hbstan.mcmc.evidence import Evidence
 from hbstan.mcmc.sampling import seed_of
 from hbstan.models.base import Model, result
 from hbstan.pooling.dirichlet import plain
@@ -17,7 +18,6 @@ from hbstan.pooling.dirichlet.options import CountPrior, Past
 from hbstan.pooling.kinds import partitions
 from hbstan.pooling.kinds.bags import BagsFit, fit_bags
 from hbstan.pooling.kinds.fit import KindOptions
-from hbstan.pooling.kinds.sampler import LEAST_KIND_SHARE
 from hbstan.priors import BetaConjugate
 from hbstan.reports import plot_sets, plots
 from hbstan.reports.plot_sets import Plots
@@ -293,15 +293,16 @@ class DirichletMultinomial(Model[BagsFit]):
         return self._fit.same_kind(groups)
 
     @result
-    def n_kinds(self, *, min_share: float = LEAST_KIND_SHARE) -> pd.Series:
-        """The probability of each number of learnt kinds that hold more than `min_share` of the groups.
+    def n_kinds(self, *, min_share: float | None = None) -> pd.Series:
+        """The probability of each number of learnt kinds.
 
-        The diagnostics cover the default. The count of smaller kinds mixes slowly.
+        By default a kind counts if it holds over 2% of the groups, or is one of `partition()`'s. The diagnostics cover
+        the count of the former; that of fleeting small kinds mixes slowly.
 
         Parameters
         ----------
         min_share
-            Kinds with no more than this share of the groups are not counted.
+            Instead, count only the kinds with more than this share of the groups.
 
         Returns
         -------
@@ -309,6 +310,41 @@ class DirichletMultinomial(Model[BagsFit]):
             By the number of kinds.
         """
         return self._fit.n_kinds(min_share)
+
+    @result
+    def predict_kind(self, data: Table) -> pd.DataFrame:
+        """The probability that each new group is of each kind, given that it is of one of them.
+
+        Parameters
+        ----------
+        data
+            The new groups' counts, as for `predict_new`.
+
+        Returns
+        -------
+        DataFrame
+            New groups x the kinds of `partition()`.
+        """
+        return self._fit.predict_kind(data)
+
+    @result
+    def contrast_kinds(self, kind: Label, baseline: Label, *, interval: float = 0.95) -> pd.DataFrame:
+        """How each level's expected share differs between two kinds.
+
+        Parameters
+        ----------
+        kind, baseline
+            Known kinds, or those of `partition()`.
+        interval
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            By level, clearest first: the mean `share` and `baseline_share`, their median `ratio` with its `lower` and
+            `upper` limits, and `p_higher`.
+        """
+        return self._fit.contrast_kinds(kind, baseline, interval)
 
     @result
     def partition(self) -> pd.Series:
@@ -362,6 +398,10 @@ class DirichletMultinomial(Model[BagsFit]):
 
     def _kind_options(self) -> KindOptions:
         return KindOptions(self._count_prior(), self.levels, self.kinds, self.kind_concentration, self.method)
+
+    def _evidence(self) -> Evidence:
+        orderings = self._fit.distributions()[0].log_orderings().sum()
+        return self._fit.evidence(self._count_prior()) + Evidence(float(orderings))
 
     def _plain_program(self) -> PlainProgram:
         return plain.dirichlet_multinomial(*self._fit.of_one_kind(self._count_prior()))

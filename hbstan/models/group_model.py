@@ -12,9 +12,11 @@ from hbstan.arrays import Array
 from hbstan.engine.plain import PlainProgram
 from hbstan.mcmc import checks
 from hbstan.mcmc.draws import Variable
+from hbstan.mcmc.evidence import Evidence
 from hbstan.models.base import Model, result
 from hbstan.pooling import comparisons
 from hbstan.pooling.dirichlet.options import Past
+from hbstan.pooling.groups.evidence import of_groups
 from hbstan.pooling.groups.fit import GroupsFit
 from hbstan.pooling.groups.learning import GroupOptions
 from hbstan.pooling.groups.observed import ObservedGroups, Values
@@ -450,6 +452,12 @@ class GroupModel(Model[GroupsFit]):
     def _log_probability(self, frame: pd.DataFrame, further: tuple[Array, Array], allow_new: bool) -> pd.Series:
         values = self._fit.summarised(frame, allow_new)
         return pd.Series(values.log_predictive(*further), values.labels, name="log_probability")
+
+    def _evidence(self) -> Evidence:
+        return of_groups(self._fit, self._group_options())
+
+    def _left_out(self) -> pd.DataFrame:
+        return self.loo()[["elpd", "reliable"]][self._fit.groups.statistics[1] > 0]
 
     def _plain_program(self) -> PlainProgram:
         return plain_twin(self._fit.groups, self._group_options())

@@ -8,6 +8,7 @@ import pandas as pd
 from hbstan.aliases import Hyperparameter, Label, Labels, PerLabel, PerRow, Seed, Table, Tables
 from hbstan.arrays import Array
 from hbstan.engine.plain import PlainProgram
+from hbstan.mcmc.evidence import Evidence, no_evidence
 from hbstan.mcmc.sampling import seed_of
 from hbstan.models.base import result
 from hbstan.models.classifier import Classifier
@@ -243,6 +244,11 @@ class NaiveBayes(Classifier[NaiveBayesFit]):
         shared = self._count_prior(), self.levels, self.bins, self.method, self.estimate
         options = NaiveBayesOptions(*shared, class_pseudocounts=self.class_pseudocounts, temperature=self.temperature)
         return self._keep(fit_naive_bayes(rows, options, self._settings(), before, classes))
+
+    def _evidence(self) -> Evidence:
+        if self.estimate != "posterior":
+            no_evidence('it needs estimate="posterior"')
+        return self._fit.evidence(self._count_prior())
 
     def _plain_program(self) -> PlainProgram:
         tables, prior = self._fit.tables, self._count_prior()

@@ -9,13 +9,13 @@ from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed
 from hbstan.arrays import evenly
 from hbstan.engine.plain import PlainProgram, no_twin
 from hbstan.errors import check_whole
+from hbstan.mcmc.evidence import Evidence, no_evidence
 from hbstan.models.base import Model, result
 from hbstan.pooling.dirichlet import plain
 from hbstan.pooling.dirichlet.options import CountPrior
 from hbstan.pooling.kinds import partitions
 from hbstan.pooling.kinds.fit import KindOptions
 from hbstan.pooling.kinds.objects import ObjectsFit, fit_more_objects, fit_objects
-from hbstan.pooling.kinds.sampler import LEAST_KIND_SHARE
 from hbstan.reports import plot_sets, plots
 from hbstan.reports.plot_sets import Plots
 from hbstan.tables import labels
@@ -228,7 +228,7 @@ class Overhypothesis(Model[ObjectsFit]):
         Series
             By the number of categories.
         """
-        return partitions.count_probabilities(self._fit.discovered()[0], "categories")
+        return partitions.count_probabilities(partitions.part_counts(self._fit.discovered()[0]), "categories")
 
     @result
     def same_kind(self, groups: Groups | None = None) -> pd.DataFrame:
@@ -247,15 +247,16 @@ class Overhypothesis(Model[ObjectsFit]):
         return self._fit.same_kind(groups)
 
     @result
-    def n_kinds(self, *, min_share: float = LEAST_KIND_SHARE) -> pd.Series:
-        """The probability of each number of learnt kinds that hold more than `min_share` of the groups.
+    def n_kinds(self, *, min_share: float | None = None) -> pd.Series:
+        """The probability of each number of learnt kinds.
 
-        The diagnostics cover the default. The count of smaller kinds mixes slowly.
+        By default a kind counts if it holds over 2% of the groups, or is one of `partition()`'s. The diagnostics cover
+        the count of the former; that of fleeting small kinds mixes slowly.
 
         Parameters
         ----------
         min_share
-            Kinds with no more than this share of the groups are not counted.
+            Instead, count only the kinds with more than this share of the groups.
 
         Returns
         -------
@@ -315,6 +316,11 @@ class Overhypothesis(Model[ObjectsFit]):
         return KindOptions(
             prior, self.levels, self.kinds, self.kind_concentration, self.method, self.category_concentration
         )
+
+    def _evidence(self) -> Evidence:
+        if self._fit.objects is not None:
+            no_evidence("it is not worked out for discovered categories")
+        return self._fit.evidence(self._kind_options().prior)
 
     def _plain_program(self) -> PlainProgram:
         if self._fit.objects is not None:

@@ -9,9 +9,11 @@ from hbstan.arrays import Array
 from hbstan.classification.encoded import EncodedRows
 from hbstan.engine.plain import PlainProgram
 from hbstan.errors import OptionError
+from hbstan.mcmc.evidence import Evidence
 from hbstan.models.base import result
 from hbstan.models.classifier import Classifier
 from hbstan.priors import PositivePrior, described
+from hbstan.regression.softmax.evidence import of_softmax
 from hbstan.regression.softmax.fit import DEFAULT_SCALE, SoftmaxFit, fit_softmax_regression
 from hbstan.regression.softmax.problem import INTERCEPT_SCALE
 from hbstan.regression.softmax.words import SparseSoftmaxFit, fit_sparse_softmax, stays_sparse
@@ -174,6 +176,9 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
 
     def _scale(self) -> PositivePrior | float:
         return DEFAULT_SCALE if self.scale is None else self.scale
+
+    def _evidence(self) -> Evidence:
+        return of_softmax(self._fit, self._scale())
 
     def _plain_program(self) -> PlainProgram:
         return self._fit.plain_program(self._scale())

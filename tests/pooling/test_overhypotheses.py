@@ -220,3 +220,39 @@ def test_the_number_of_categories_agrees_with_the_pairs():
     model = hb.Overhypothesis(pseudocounts=1, random_state=1).fit({"shape": [1, 2]})
     assert model.n_categories()[1] == pytest.approx(model.same_category().iloc[0, 1])
     assert model.n_categories()[1] == pytest.approx(0.4, abs=probability_error(0.4, model))
+
+
+def test_a_new_bags_kind_agrees_with_ratios_of_evidence():
+    bags, new = np.array([[9, 1], [7, 2], [8, 0], [3, 3], [1, 6]]), np.array([[3, 1], [0, 5]])
+    table = pd.DataFrame(bags, columns=["black", "white"]).assign(bag=range(5), kind=list("aaabb"))
+    model = hb.DirichletMultinomial(**PAPER).fit(table, group="bag", kind="kind")
+    for row, chance in zip(new, model.predict_kind(new)["a"]):
+        a, b = (
+            len(own) * np.exp(log_two_level_evidence([*own, row]) - log_two_level_evidence(own))
+            for own in (bags[:3], bags[3:])
+        )
+        assert chance == pytest.approx(a / (a + b), abs=probability_error(a / (a + b), model))
+    with pytest.raises(hb.OptionError, match="one kind"):
+        hb.DirichletMultinomial(pseudocounts=1).fit(bags).predict_kind(new)
+
+
+def test_a_contrast_of_kinds_without_overdispersion_is_one_of_two_betas():
+    table = pd.DataFrame({"black": [9, 3, 4], "white": [5, 4, 12], "bag": range(3), "kind": list("aab")})
+    model = hb.DirichletMultinomial(concentration=np.inf, random_state=1).fit(table, group="bag", kind="kind")
+    row, (own, other) = model.contrast_kinds("a", "b").loc["black"], (stats.beta(13, 10), stats.beta(5, 13))
+    higher = own.expect(other.cdf)
+    assert row["p_higher"] == pytest.approx(higher, abs=probability_error(higher, model))
+    assert own.expect(lambda share: other.sf(share / row["ratio"])) == pytest.approx(
+        0.5, abs=probability_error(0.5, model)
+    )
+    assert row[["share", "baseline_share"]].tolist() == pytest.approx([own.mean(), other.mean()], abs=0.015)
+
+
+@pytest.mark.slow
+def test_a_small_distinct_kind_is_counted_and_predicted():
+    rng = np.random.default_rng(0)
+    common, rare = [40, 30, 20, 5, 5], [2, 2, 6, 30, 60]
+    bags = rng.multinomial(100, np.vstack([rng.dirichlet(common, 394), rng.dirichlet(rare, 6)]))
+    model = hb.DirichletMultinomial(kinds="learn", random_state=1).fit(bags)
+    assert model.n_kinds().idxmax() == model.partition().nunique() == 2 and model.n_kinds(min_share=0.02).idxmax() == 1
+    np.testing.assert_allclose(model.predict_kind([common, rare]), np.eye(2), atol=0.01)

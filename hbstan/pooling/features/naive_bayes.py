@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import log_softmax, rel_entr, softmax
 
 from hbstan import budgets
@@ -14,7 +15,12 @@ from hbstan.classification.fit import ClassifierFit
 from hbstan.classification.held_out import HeldOut, are_repeats, learn_temperature, tempered
 from hbstan.errors import OptionError, check_between, check_whole
 from hbstan.mcmc.draws import Variable, tails
+from hbstan.mcmc.evidence import Evidence, no_evidence
 from hbstan.mcmc.sampling import Settings
+from hbstan.pooling.dirichlet.evidence import of_tables
+from hbstan.pooling.dirichlet.hyperprior import Layout
+from hbstan.pooling.dirichlet.likelihood import GroupLikelihood
+from hbstan.pooling.dirichlet.options import CountPrior
 from hbstan.pooling.family import updated
 from hbstan.pooling.features.rows import TableOptions, TrainingRows
 from hbstan.pooling.features.tables import FeatureTables
@@ -86,6 +92,21 @@ class NaiveBayesFit(ClassifierFit):
             for table in self.tables.probabilities
         ]
         return self.tables.feature_summary(interval).assign(information=bits)
+
+    def evidence(self, prior: CountPrior) -> Evidence:
+        """Of the rows' classes and binned features together, with no temperature."""
+        if not self.class_pseudocounts:
+            no_evidence("class_pseudocounts=0 is an improper prior")
+        tables, classes = self.tables, Layout.of([self.class_index])
+        even = (
+            np.full((1, classes.levels), -np.log(classes.levels)),
+            np.log([[self.class_pseudocounts * classes.levels]]),
+        )
+        of_classes = GroupLikelihood(sparse.csr_array([self.class_count]), classes)(*even).item()
+        matrix = tables.distributions.counts
+        return of_tables(matrix, prior.over(tables.levels), tables.hyperparameters, self.settings) + Evidence(
+            of_classes
+        )
 
     def label_features(self) -> tuple[dict[Any, pd.Index], float]:
         return self.tables.label_features()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hbstan import budgets
-from hbstan.arrays import Array, blocks
+from hbstan.arrays import Array, blocks, fingerprints
 from hbstan.errors import check_choice, check_whole
 from hbstan.mcmc import checks
 from hbstan.mcmc.draws import Variable, means, medians
@@ -205,6 +205,14 @@ class GroupsFit(Fit):
         self.check_draws_fit(len(values))
         each = np.vstack([values.log_likelihood(block) for block in blocks(len(values), values.n_draws)])
         return {values.family.statistics[0]: Variable(each.T, {"group": values.labels})}
+
+    def outcomes(self) -> pd.Series:
+        """By the innermost label where that is enough, so that a nested model can be compared with a flat one."""
+        (total, size), index = self.groups.statistics, self.groups.table.index
+        innermost = index.get_level_values(-1)
+        return fingerprints(innermost if innermost.is_unique else index, self.groups.columns.task, total, size)[
+            size > 0
+        ]
 
     def fitted_to(self) -> str:
         return f"{len(self.groups.table):,} groups, {self.groups.columns.described(self.groups.table)}"

@@ -62,7 +62,7 @@ def learn(
 ) -> tuple[GroupDraws, Run]:
     """`without` marks groups whose data are not used."""
     check_choice("method", options.method, ("auto", "nuts", "empirical_bayes", "prior"))
-    problem = _problem(groups, options, without)
+    problem = problem_of(groups, options, without)
     is_fixed = (
         not problem.prior.learns_base
         and not problem.prior.learns_concentration
@@ -87,7 +87,7 @@ def learn(
     return draws, run
 
 
-def _problem(groups: ObservedGroups, options: GroupOptions, without: Array | None) -> Problem:
+def problem_of(groups: ObservedGroups, options: GroupOptions, without: Array | None = None) -> Problem:
     """The groups that have data. Learning from a fitted prior's groups too is exactly that prior."""
     resolved, past = options.resolved(groups), [each for each in options.prior.past_fits() if each.uses_outcomes]
     total, size = map(np.concatenate, zip(groups.statistics, *(each.groups.statistics for each in past)))

@@ -81,11 +81,14 @@ class Problem:
             result += self.family.log_marginal(self.total[block], self.size[block], *population).sum(axis=1)
         return result
 
+    def log_coef_density(self, coef: Array) -> Array:
+        standard = coef[:, 1:] / self.coef_sd
+        shifts = (0.5 * standard**2 + np.log(self.coef_sd * np.sqrt(2 * np.pi))).sum(axis=1)
+        return self.prior.log_base_density(coef[:, 0]) - shifts
+
     def log_posterior(self, coef: Array, log_precision: Array) -> Array:
         """Under a prior on the spread."""
-        prior = self.prior.log_base_density(coef[:, 0]) + self.prior.log_free_density(log_precision)
-        standard = coef[:, 1:] / self.coef_sd
-        prior -= (0.5 * standard**2 + np.log(self.coef_sd * np.sqrt(2 * np.pi))).sum(axis=1)
+        prior = self.log_coef_density(coef) + self.prior.log_free_density(log_precision)
         return prior + self.log_likelihood(coef, log_precision)
 
     def slopes(self, coef: Array, log_precision: Array) -> tuple[Array, Array]:

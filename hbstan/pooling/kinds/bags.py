@@ -10,6 +10,7 @@ from scipy import sparse
 
 from hbstan import budgets
 from hbstan.errors import DataError, OptionError, advice, check_whole
+from hbstan.mcmc.draws import medians
 from hbstan.mcmc.sampling import Settings, label_rng
 from hbstan.pooling import conflicts
 from hbstan.pooling.kinds.fit import GroupedFit, KindOptions
@@ -51,6 +52,21 @@ class BagsFit(GroupedFit):
         matrix, index = (self._empty(), pd.Index(["new"], name="group")) if data is None else self._bags(data)
         new = self.new_groups(matrix, kind).thinned(budgets.NEW_BAGS.count_for(matrix.nnz + len(index)))
         return pd.DataFrame(new.means(), index, self.levels[0])
+
+    def predict_kind(self, data: Any) -> pd.DataFrame:
+        matrix, index = self._bags(data)
+        return pd.DataFrame(self.kind_probabilities(matrix), index, self.kind_labels)
+
+    def contrast_kinds(self, kind: Any, baseline: Any, interval: float) -> pd.DataFrame:
+        own, other = (
+            self.profiles.log_base[:, labels.position_of(self.kind_labels, each, "kind")] for each in (kind, baseline)
+        )
+        table = np.exp(medians(own - other, self.levels[0], interval)).rename(columns={"median": "ratio"})
+        table.insert(0, "share", np.exp(own).mean(axis=0))
+        table.insert(1, "baseline_share", np.exp(other).mean(axis=0))
+        table["p_higher"] = np.where(table["lower"].isna(), np.nan, (own > other).mean(axis=0))
+        clarity = np.abs((own - other).mean(axis=0)) / (own - other).std(axis=0).clip(1e-12)
+        return table.iloc[np.argsort(-clarity, kind="stable")]
 
     def log_probability(self, data: Any, group: Any, kind: Any) -> pd.Series:
         matrix, index = self._bags(data)

@@ -9,14 +9,16 @@ import pandas as pd
 from scipy import sparse
 
 from hbstan import budgets
-from hbstan.arrays import Array, evenly
+from hbstan.arrays import Array, blocks, evenly, fingerprints
 from hbstan.engine.plain import no_twin
 from hbstan.errors import DataError, OptionError, check_between, check_choice, check_whole, option
 from hbstan.mcmc import checks
 from hbstan.mcmc.draws import Variable, medians
+from hbstan.mcmc.evidence import Evidence, no_evidence
 from hbstan.mcmc.fit import Fit
 from hbstan.mcmc.sampling import Settings
 from hbstan.pooling.dirichlet.distributions import Distributions
+from hbstan.pooling.dirichlet.evidence import check_has_constant, of_tables
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
 from hbstan.pooling.dirichlet.names import hyperparameter_variables, parameter_names
@@ -178,7 +180,7 @@ class GroupedFit(Fit):
     def variables(self) -> dict[str, Variable]:
         variables = hyperparameter_variables(self.profiles, self.features, self.levels, self.shown_kinds)
         if self.learns_kinds:
-            variables["n_kinds"] = Variable(partitions.part_counts(self.kinds.assignment, LEAST_KIND_SHARE))
+            variables["n_kinds"] = Variable(self._kind_counts(None))
         return variables
 
     def checks(self) -> dict[str, pd.DataFrame]:
@@ -198,8 +200,13 @@ class GroupedFit(Fit):
         assert chosen.assignment is not None
         return pd.DataFrame(partitions.together(chosen.assignment), wanted, wanted)
 
-    def n_kinds(self, min_share: float = LEAST_KIND_SHARE) -> pd.Series:
-        return partitions.count_probabilities(self.kinds.assignment, "kinds", min_share * self.learns_kinds)
+    def _kind_counts(self, min_share: float | None) -> Array:
+        if min_share is None:
+            return partitions.lasting_counts(self.kinds.assignment, self.partition, LEAST_KIND_SHARE)
+        return partitions.part_counts(self.kinds.assignment, min_share * self.learns_kinds)
+
+    def n_kinds(self, min_share: float | None = None) -> pd.Series:
+        return partitions.count_probabilities(self._kind_counts(min_share), "kinds")
 
     def kind_of_each(self) -> pd.Series:
         return pd.Series(self.kind_labels[self.partition], self.groups, name="kind")
@@ -217,6 +224,38 @@ class GroupedFit(Fit):
         rows = np.flatnonzero(every.counts.sum(axis=1))
         self.check_draws_fit(len(rows))
         return {"counts": Variable(every.taken(rows).log_likelihood().T, {"group": groups[rows]})}
+
+    def outcomes(self) -> pd.Series:
+        matrix = counts.side_by_side(self.tallies)
+        cells = [f"{name}: {text}" for name, levels in zip(self.features, self.levels) for text in label_texts(levels)]
+        keys = pd.util.hash_array(np.array(cells, dtype=object)) % 1_000_003
+        return fingerprints(self.groups, matrix @ keys.astype(float))[matrix.sum(axis=1) > 0]
+
+    def evidence(self, prior: CountPrior) -> Evidence:
+        """Of one ordering of each group's counts, given any known kinds."""
+        check_has_constant(prior)
+        if self.learns_kinds:
+            no_evidence("it is not worked out for learnt kinds. See n_kinds() for the probability of each number")
+        matrix, hyperprior, evidence = counts.side_by_side(self.tallies), prior.over(self.levels), Evidence()
+        for kind in np.unique(self.partition).tolist():
+            values = self.kinds.values.taken((slice(None), kind))
+            evidence += of_tables(matrix[self.partition == kind], hyperprior, values, self.settings, kind)
+        return evidence
+
+    def kind_probabilities(self, matrix: sparse.csr_array) -> Array:
+        """(new groups, kinds). A draw's slot stands for the representative kinds of the groups that it holds."""
+        if self.shown_kinds is None:
+            raise OptionError(f"This model has one kind. Fit it with {option('kinds')} or {option('kind')}.")
+        new = self.distributions()[0].thinned(budgets.NEW_BAGS.count_for(matrix.nnz + matrix.shape[0]))
+        assert new.assignment is not None
+        draws, slots = new.weight.shape
+        shares = np.resize(
+            partitions.shares(new.assignment, self.partition, slots), (draws * slots, len(self.kind_labels))
+        )
+        new = replace(new.new(matrix), weight=new.weight * shares.any(axis=1).reshape(draws, slots))
+        return np.vstack(
+            [new.taken(rows).membership() @ shares for rows in blocks(len(new), len(shares), budgets.DRAW_CELLS)]
+        )
 
     def of_one_kind(self, prior: CountPrior) -> tuple[sparse.csr_array, Hyperprior]:
         """The counts and their prior, for a plain program."""

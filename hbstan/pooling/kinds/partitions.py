@@ -40,9 +40,9 @@ def representative(assignment: Array) -> Array:
     return canonical(np.where(gain.max(axis=1) > gain[own] + 1, gain.argmax(axis=1), partition)[None])[0]
 
 
-def _overlaps(labels: Array, partition: Array) -> Array:
+def _overlaps(labels: Array, partition: Array, slots: int = 0) -> Array:
     """(parts, labels): how many of each part's items have each label."""
-    slots = int(labels.max()) + 1
+    slots = slots or int(labels.max()) + 1
     return np.bincount(partition * slots + labels, minlength=(partition.max() + 1) * slots).reshape(-1, slots)
 
 
@@ -56,9 +56,24 @@ def part_counts(assignment: Array, min_share: float = 0) -> Array:
     return np.array([(np.bincount(row) > min_share * len(row)).sum() for row in assignment])
 
 
-def count_probabilities(assignment: Array, noun: str, min_share: float = 0) -> pd.Series:
-    counts = pd.Series(part_counts(assignment, min_share), name=noun)
-    return counts.value_counts(normalize=True).sort_index().rename("probability")
+def lasting_counts(assignment: Array, partition: Array, min_share: float) -> Array:
+    """As `part_counts`, and also any smaller part that is mostly the same as one of the partition's."""
+    sizes, counts = np.bincount(partition)[:, None], []
+    for row in assignment:
+        overlaps = _overlaps(row, partition)
+        own = overlaps.sum(axis=0)
+        counts.append(((own > min_share * len(row)) | (2 * overlaps > np.maximum(own, sizes)).any(axis=0)).sum())
+    return np.array(counts)
+
+
+def shares(assignment: Array, partition: Array, slots: int) -> Array:
+    """(draws, slots, parts): the share of each label's items that are in each part."""
+    overlaps = np.stack([_overlaps(row, partition, slots).T for row in assignment])
+    return overlaps / overlaps.sum(axis=2, keepdims=True).clip(1)
+
+
+def count_probabilities(counts: Array, noun: str) -> pd.Series:
+    return pd.Series(counts, name=noun).value_counts(normalize=True).sort_index().rename("probability")
 
 
 def most_probable(assignment: Array, labels: pd.Index, most: int) -> pd.DataFrame:

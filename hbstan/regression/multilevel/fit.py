@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hbstan import budgets
+from hbstan.arrays import fingerprints
 from hbstan.errors import DataError, OptionError, check_choice, option
 from hbstan.mcmc.checks import misfits
 from hbstan.mcmc.draws import Variable, means, tails
@@ -118,6 +119,11 @@ class MultilevelFit(Fit):
             for rows, eta in predictor.blocks(frame, allow_new=False)
         ]
         return {"y": Variable(np.vstack(parts).T, {"row": np.arange(len(frame))})}
+
+    def outcomes(self) -> pd.Series:
+        seen = self.observations(self.training_rows("A comparison"))
+        has_density = self.family_name in ("normal", "student")  # which cannot be set against a probability
+        return fingerprints(pd.RangeIndex(len(seen.y)), has_density, seen.y * 1.0, seen.size * 1.0, seen.weight * 1.0)
 
     def checks(self) -> dict[str, pd.DataFrame]:
         return {"Posterior predictive checks": self.predictive_checks}

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -180,29 +180,38 @@ class SoftmaxFit(LogitFit):
         scale, names = self.draws.scale * (2**0.5 if len(self.classes) == 2 else 1), _scale_names(self.design)
         return {"scale": Variable(scale, {"block": names}) if self.design.varying else Variable(scale[:, 0])}
 
-    def plain_program(self, scale: Any) -> PlainProgram:
-        frame, target, weight, _ = self.training_rows("The plain program")
-        if not isinstance(scale, priors.HalfNormal):
-            no_twin("a scale whose prior is not HalfNormal")
+    def textbook(self, purpose: str, refuse: Callable[[str], NoReturn]) -> tuple[Array, Array, Array, Array]:
+        """The dense design with its shared terms centred; that centre; the counts; and each term's scale's position."""
+        frame, target, weight, _ = self.training_rows(purpose)
         design, counts = self.design, target * weight[:, None]
         shared = design.shared.matrix(frame)
         if _stretch(shared[:, : len(self.encoding.numeric)], counts) is not None:
-            no_twin("features that are almost combinations of others")
+            refuse("features that are almost combinations of others")
         varying = [
             (level[:, None] == np.arange(size)) * value[:, None]
             for level, value, size in zip(*design.indexed(frame, shared), design.sizes)
         ]
-        x = np.hstack([shared - np.average(shared, axis=0, weights=counts.sum(axis=1)), *varying])
+        centre = np.average(shared, axis=0, weights=counts.sum(axis=1))
+        scale_of = np.repeat(np.arange(1 + len(varying)), [shared.shape[1], *design.sizes])
+        return np.hstack([shared - centre, *varying]), centre, counts, scale_of
+
+    @property
+    def narrowings(self) -> Array:
+        return np.append(self.narrowing, np.ones(len(self.design.varying)))
+
+    def plain_program(self, scale: Any) -> PlainProgram:
+        design, (x, _, counts, scale_of) = self.design, self.textbook("The plain program", no_twin)
+        if not isinstance(scale, priors.HalfNormal):
+            no_twin("a scale whose prior is not HalfNormal")
         unit = np.append(design.shared.units, design.varying_units)
-        scale_of = np.repeat(np.arange(1 + len(varying)), [shared.shape[1], *design.sizes]) + 1
-        sizes = {"N": len(x), "T": x.shape[1], "C": counts.shape[1], "S": 1 + len(varying)}
-        terms = {"x": x, "unit": np.where(np.isinf(unit), 1, unit), "scale_of": scale_of}
+        sizes = {"N": len(x), "T": x.shape[1], "C": counts.shape[1], "S": len(self.narrowings)}
+        terms = {"x": x, "unit": np.where(np.isinf(unit), 1, unit), "scale_of": scale_of + 1}
         return plain_program(
             "softmax_regression",
             **sizes,
             **terms,
             counts=counts,
-            scale_sd=scale.scale / np.append(self.narrowing, np.ones(len(varying))),
+            scale_sd=scale.scale / self.narrowings,
             intercept_sd=INTERCEPT_SCALE,
         )
 
