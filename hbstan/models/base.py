@@ -164,8 +164,8 @@ class Model[F: Fit]:
         """
         if not self.diagnostics().ok:
             no_evidence("the fit failed its checks")
-        if self._fit.is_point_estimate or self.diagnostics().method in ("prior", "variational"):
-            no_evidence("it needs draws from the posterior. Fit with a method that samples it")
+        if self._fit.is_point_estimate or self.diagnostics().method in ("prior", "variational", "approximate"):
+            no_evidence('it needs draws from the exact posterior. Fit with method="nuts"')
         evidence = self._evidence()
         if not (se := evidence.variance**0.5) <= LARGEST_ERROR:
             no_evidence(f"its Monte Carlo error is {se:.2g}, over {LARGEST_ERROR}. Fit again with a larger n_draws")
