@@ -140,7 +140,7 @@ def _one_value_per_group(kind: str, nested: bool, rng: Generator) -> Replication
     return lambda **options: model_type(**options).fit(data, **columns), matching, quantities
 
 
-def softmax_regression(rng: Generator) -> Replication:
+def softmax_regression(rng: Generator, method: str = "auto") -> Replication:
     """The intercept's prior is too wide to simulate from, so it is drawn from Normal(0, 0.5)."""
     scale = np.abs(rng.normal(0, 0.7, 2))
     x = _standardised(rng.normal(size=(300, 3)))
@@ -149,7 +149,7 @@ def softmax_regression(rng: Generator) -> Replication:
     y = (rng.normal(0, 0.5, 3) + x @ coef + effects[group] + rng.gumbel(size=(300, 3))).argmax(axis=1)
     X = pd.DataFrame(x, columns=list("abc")).assign(g=pd.Categorical(group))
     return (
-        lambda **options: hb.SoftmaxRegression(**options).fit(X, y),
+        lambda **options: hb.SoftmaxRegression(method=method, **options).fit(X, y),
         {"scale": hb.priors.HalfNormal(0.7)},
         lambda model: {
             "scale": (scale[0], _draws(model, "scale", 0)),
@@ -307,7 +307,7 @@ JOBS |= {
     for kind in ("events", "means")
     for nested in (False, True)
 }
-JOBS["neural_nuts"] = functools.partial(neural, method="nuts")
+JOBS |= {f"{job.__name__}_nuts": functools.partial(job, method="nuts") for job in (softmax_regression, neural)}
 JOBS |= {f"multilevel_{family}": functools.partial(_multilevel, family) for family in FAMILIES}
 
 

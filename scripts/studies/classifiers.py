@@ -99,7 +99,7 @@ def alligators(page: Page) -> None:
     axes[-1].legend(frameon=False)
     page.figure("Diet by lake and size", axes[0])
     page.table(
-        "Log odds against fish for small alligators, relative to the average of the sizes:",
+        "Log odds against fish for small alligators, relative to large ones:",
         model.summary(baseline="fish").loc["size=small"].iloc[:, :4],
     )
 
