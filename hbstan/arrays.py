@@ -8,7 +8,6 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -49,12 +48,31 @@ def _workers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS), _WORKER)
 
 
-def single_threaded_blas() -> AbstractContextManager[Any]:
-    """For work that is shared out `side_by_side`, with whose threads BLAS's would only compete."""
-    return _libraries().limit(limits=1, user_api="blas")
+class _BlasLimit:
+    """The limit is the whole process's, so of several threads the first sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @functools.cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
 
 
-_libraries = functools.cache(ThreadpoolController)
+# For work that is shared out `side_by_side`, with whose threads BLAS's would only compete.
+single_threaded_blas = _BlasLimit()
 
 
 def shares(length: int, width: int) -> list[slice]:

@@ -110,11 +110,9 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
         if not isinstance(self.varying, dict | None):
             raise OptionError(f"varying takes {{group column: features}}, not {self.varying!r}.")
         varying = self.varying or {}
-        if stays_sparse(X):
-            if varying or self.categorical is not None:
-                raise OptionError("varying and categorical need a table, not texts or a wide sparse matrix.")
-            return self._keep(fit_sparse_softmax(X, y, sample_weight, self.scale, self.method, self._settings()))
         categorical = [*frames.names_of(self.categorical), *varying]
+        if stays_sparse(X, self.method, names_columns=bool(categorical)):
+            return self._keep(fit_sparse_softmax(X, y, sample_weight, self.scale, self.method, self._settings()))
         rows = EncodedRows.of(X, y, sample_weight, categorical, tables_hold_labels=False)
         return self._keep(fit_softmax_regression(rows, varying, self.scale, self.method, self._settings()))
 

@@ -79,7 +79,7 @@ def ensemble(
     steps = max(steps * min(settings.total, 16_000) // 4000, 3 * len(order) // _BATCH_ROWS, 1000)
     members = _Members(density, density.starts(MEMBERS, start, rng), rng)
     size = min(-(-budgets.ENSEMBLE_DRAWS.count_for(density.size) // settings.chains), settings.draws) * settings.chains
-    with single_threaded_blas(), progress("sampling", lambda: members.count / steps):
+    with single_threaded_blas, progress("sampling", lambda: members.count / steps):
         trial = members.wander(order[spared:], _SCORED, _SETTLED, steps, _TRIAL_DRAWS)[0].reshape(-1, density.size)
         by_member, losses = members.wander(order, 1, _RESETTLED, steps, size)
     z, held = by_member.reshape(-1, density.size), order[: spared or None]

@@ -53,7 +53,7 @@ class NetworkFit(LogitFit):
             matrix = self.inputs.matrix(piece, dtype)
             parts = (matrix[rows] for rows in blocks(len(matrix), width, budgets.NETWORK_LOGIT_CELLS))
             for several in itertools.batched(parts, 8 * budgets.MOST_THREADS, strict=False):
-                with single_threaded_blas():
+                with single_threaded_blas:
                     logits = side_by_side(draws.logits, several)
                 yield from logits
 

@@ -1,5 +1,7 @@
 """Each way to a softmax regression's posterior, on the data that `auto` takes it for."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_info
 
 import hbstan as hb
 
@@ -143,8 +146,8 @@ def test_texts():
     assert model.summary().loc[("cash", 1), "odds_ratio"] > 1 and len(model.draws(["", "now"]).columns) == 4
     widths = model.predict_interval(["cash", "cash prizes galore", "cash"]).xs(1, axis=1, level=1).eval("upper - lower")
     assert widths[1] > widths[0] == widths[2]  # unknown words add doubt
-    for options, message in (({"method": "nuts"}, "toarray"), ({"categorical": "mail"}, "need a table")):
-        with pytest.raises(hb.OptionError, match=message):
+    for options in ({"method": "nuts"}, {"categorical": "mail"}):
+        with pytest.raises(hb.OptionError, match="need a table"):
             hb.SoftmaxRegression(**options).fit(texts, y)
     with pytest.raises(hb.DataError, match="not a finite number"):
         hb.SoftmaxRegression().fit(sparse.eye_array(2, 2000) * np.nan, [0, 1])
@@ -156,3 +159,19 @@ def test_a_column_that_is_mostly_one_value_gets_no_huge_prior():
     table = hb.SoftmaxRegression(scale=1, random_state=1).fit(X, rng.logistic(X[:, 0]) > 0).summary()
     prior_sd = 2**0.5 / (0.3 * np.sqrt(14 / 3))  # by its sd it would be 12
     assert table.loc[("1", True), "sd"] < prior_sd
+
+
+def test_a_wide_sparse_matrix_is_made_dense_for_a_method_that_needs_it():
+    X, y, _ = simulate.documents(30, 1100, 2, seed=0)
+    model = hb.SoftmaxRegression(scale=0.01, method="laplace", n_draws=400, random_state=1)
+    np.testing.assert_array_equal(model.fit(X, y).coef_, model.fit(X.toarray(), y).coef_)
+
+
+def test_fits_in_threads_match_serial_ones_and_leave_blas_as_it_was():
+    def fit(rows):
+        return hb.SoftmaxRegression(random_state=1).fit(*simulate.softmax(rows, 3, 3, seed=0)).coef_
+
+    expected, before = [fit(100), fit(4000)], threadpool_info()
+    with ThreadPoolExecutor(2) as pool:
+        np.testing.assert_allclose(list(pool.map(fit, [100, 4000])), expected)
+    assert threadpool_info() == before

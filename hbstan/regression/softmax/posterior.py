@@ -74,7 +74,7 @@ class _Search:
         mode = replace(self.mode, problem=problem.in_precision(lightest_type(problem.likelihood.total)))
         held = np.sort(rng.permutation(len(problem.x))[: min(len(problem.x) // 5 or 1, budgets.LOGIT_HELD_OUT_ROWS)])
         seeds = [] if is_point else seeds_for(budgets.SEARCHING_PAIRS.count_for(problem.cost), rng)
-        with single_threaded_blas(), progress("fitting"):
+        with single_threaded_blas, progress("fitting"):
             gaussian, chance = validated(mode, scale, seeds, held)
         return mode, gaussian, (held, chance[:, self.reduced.class_position])
 
@@ -97,7 +97,7 @@ class _Search:
         size = min(budgets.VARIATIONAL_DRAWS.count_for(mode.problem.cost), self.settings.total)
         # Held-out rows often gain little from the last widening, and a narrower scale leaves less skew.
         starts = [start, start.widened(-1)] if mode.learnt == 1 else [start]
-        with single_threaded_blas(), progress("fitting"):
+        with single_threaded_blas, progress("fitting"):
             attempts = (variational(mode, each, size, self.settings.rng(2)) for each in starts)
             (coef, log_scale), run = sampling.first_to_pass(attempts)
         return Posterior(self.reduced.labelled(coef, log_scale), run, held)

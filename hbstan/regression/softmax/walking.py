@@ -20,7 +20,7 @@ _GAUSSIAN_STEP = 0.9  # a posterior that allows such steps has nothing to gain f
 
 
 def walk(mode: Mode, scale: PositivePrior | float, reduced: Reduced, settings: Settings) -> tuple[SoftmaxDraws, Run]:
-    with single_threaded_blas(), progress("sampling"):
+    with single_threaded_blas, progress("sampling"):
         density, walkers = _tuned(mode, scale, settings)
         per_chain = min(
             budgets.WALKERS_MULTIPLY_ADDS / density.cost / settings.chains, settings.draws / 50, _MOST_WALKERS

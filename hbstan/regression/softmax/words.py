@@ -27,8 +27,13 @@ MOST_DENSIFIED_COLUMNS = 1000
 _ALIKE = 10  # the factor within which columns' values are of one kind
 
 
-def stays_sparse(X: Any) -> bool:
-    return is_texts(X) or (sparse.issparse(X) and X.ndim == 2 and X.shape[1] > MOST_DENSIFIED_COLUMNS)
+def stays_sparse(X: Any, method: str, names_columns: bool) -> bool:
+    """A matrix is made dense for a method that needs that, and where options name its columns."""
+    needs_table = names_columns or method in NEED_EXACT_CURVATURE
+    if is_texts(X) and needs_table:
+        raise OptionError('Texts cannot go with varying, categorical, method="nuts" or "laplace", which need a table.')
+    is_wide = sparse.issparse(X) and X.ndim == 2 and X.shape[1] > MOST_DENSIFIED_COLUMNS
+    return is_texts(X) or (is_wide and not needs_table)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -90,11 +95,6 @@ class SparseSoftmaxFit(SoftmaxFit):
 def fit_sparse_softmax(
     X: Any, y: Any, sample_weight: Any, scale: Any, method: str, settings: Settings
 ) -> SparseSoftmaxFit:
-    if method in NEED_EXACT_CURVATURE:
-        raise OptionError(
-            f'Texts, and sparse matrices of over {MOST_DENSIFIED_COLUMNS:,} columns, cannot use method="{method}". '
-            'Use method="hmc" or "variational", or pass X.toarray().'
-        )
     documents = Documents.of(X, signed=True)
     frame = pd.DataFrame(index=documents.index)
     target, classes = class_counts(y, frame)
