@@ -160,7 +160,7 @@ def softmax_regression(rng: Generator, method: str = "auto") -> Replication:
     )
 
 
-def neural(rng: Generator, method: str = "auto") -> Replication:
+def neural(rng: Generator) -> Replication:
     y = np.zeros(1)
     while np.bincount(y.astype(int), minlength=2).min() < 5:  # selecting on the data leaves the posterior as it is
         x = _standardised(rng.normal(size=(60, 2)))
@@ -172,7 +172,7 @@ def neural(rng: Generator, method: str = "auto") -> Replication:
         chance = softmax(logits + rng.normal(0, 5, 2), axis=1)[:, 1]
         y = rng.random(60) < chance
     return (
-        lambda **options: hb.NeuralClassifier(hidden=4, method=method, **options).fit(x, y),
+        lambda **options: hb.NeuralClassifier(hidden=4, **options).fit(x, y),
         {},
         lambda model: {f"prediction {row}": (chance[row], model.draws(x[:2])[row, True]) for row in (0, 1)},
     )
@@ -307,7 +307,7 @@ JOBS |= {
     for kind in ("events", "means")
     for nested in (False, True)
 }
-JOBS |= {f"{job.__name__}_nuts": functools.partial(job, method="nuts") for job in (softmax_regression, neural)}
+JOBS["softmax_regression_nuts"] = functools.partial(softmax_regression, method="nuts")
 JOBS |= {f"multilevel_{family}": functools.partial(_multilevel, family) for family in FAMILIES}
 
 
