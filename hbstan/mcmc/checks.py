@@ -29,10 +29,14 @@ def compare_elpd(pointwise: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("elpd", ascending=False).rename_axis("model")
 
 
-def loo_totals(log_likelihood: Array) -> pd.DataFrame:
-    """Leave-one-out by importance sampling, from (groups, draws)."""
+def left_out_scores(log_likelihood: Array) -> tuple[Array, Array]:
+    """By importance sampling, from (units, draws): each unit's left-out log density, and whether that is reliable."""
     weights = left_out(log_likelihood)
-    return loo_row(logsumexp(log_likelihood + weights.log_weight, axis=1), weights.reliable)
+    return logsumexp(log_likelihood + weights.log_weight, axis=1), weights.reliable
+
+
+def loo_totals(log_likelihood: Array) -> pd.DataFrame:
+    return loo_row(*left_out_scores(log_likelihood))
 
 
 def loo_row(elpd: Array, reliable: Array) -> pd.DataFrame:

@@ -31,6 +31,13 @@ def no_evidence(reason: str) -> NoReturn:
     raise OptionError(f"There is no evidence to report: {reason}.")
 
 
+def with_fixed(learnt: Array, is_learnt: Array, point: Array) -> Array:
+    """Whole points, from rows of their learnt parameters and any one point that holds the fixed ones."""
+    every = np.tile(point, (len(learnt), 1))
+    every[:, is_learnt] = learnt
+    return every
+
+
 def bridged(
     draws: Array, log_density: Callable[[Array], Array], settings: Settings, stream: int = 0, most: int = 4000
 ) -> Evidence:

@@ -5,10 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from hbstan.errors import DataError, OptionError
-from hbstan.mcmc import importance
+from hbstan.mcmc.checks import left_out_scores
 from hbstan.mcmc.diagnostics import Diagnostics
 from hbstan.mcmc.draws import Run, Variable, population_table
 from hbstan.mcmc.export import to_datatree
@@ -58,9 +57,8 @@ class Fit:
         """Each unit's `elpd`, and whether that is `reliable`."""
         self._check_can_reweight()
         [variable] = self.log_likelihood().values()
-        weights = importance.left_out(variable.values.T)
-        elpd = logsumexp(variable.values.T + weights.log_weight, axis=1)
-        return pd.DataFrame({"elpd": elpd, "reliable": weights.reliable})
+        elpd, reliable = left_out_scores(variable.values.T)
+        return pd.DataFrame({"elpd": elpd, "reliable": reliable})
 
     @property
     def is_point_estimate(self) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from hbstan.arrays import Array, blocks
-from hbstan.mcmc.evidence import Evidence, bridged, no_evidence
+from hbstan.mcmc.evidence import Evidence, bridged, no_evidence, with_fixed
 from hbstan.mcmc.sampling import Settings
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior
@@ -37,8 +37,7 @@ def _of_table(
     points = np.hstack([values.log_base[:, :-1] - values.log_base[:, -1:], values.log_concentration])
 
     def log_density(learnt: Array) -> Array:
-        every = np.tile(points[0], (len(learnt), 1))
-        every[:, is_learnt] = learnt
+        every = with_fixed(learnt, is_learnt, points[0])
         parts = []
         for block in blocks(len(every), len(statistics.nodes.owner) + layout.levels):
             point = layout.log_normalised(np.pad(every[block, :-1], [(0, 0), (0, 1)])), every[block, -1:]

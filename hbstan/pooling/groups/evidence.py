@@ -4,7 +4,7 @@ import numpy as np
 
 from hbstan import budgets
 from hbstan.arrays import Array
-from hbstan.mcmc.evidence import Evidence, bridged, no_evidence
+from hbstan.mcmc.evidence import Evidence, bridged, no_evidence, with_fixed
 from hbstan.pooling.dirichlet.evidence import check_has_constant
 from hbstan.pooling.groups.fit import GroupsFit
 from hbstan.pooling.groups.learning import GroupOptions, problem_of
@@ -18,8 +18,7 @@ def of_groups(fit: GroupsFit, options: GroupOptions) -> Evidence:
     points = np.hstack([draws.linked, draws.coef, draws.log_concentration])
 
     def log_density(learnt: Array) -> Array:
-        every = np.tile(points[0], (len(learnt), 1))
-        every[:, is_learnt] = learnt
+        every = with_fixed(learnt, is_learnt, points[0])
         coef, log_concentration = every[:, :-1], every[:, -1]
         log_precision = log_concentration + problem.family.log_unit_variance(coef[:, 0])
         density = problem.log_coef_density(coef) + problem.log_likelihood(coef, log_precision)
