@@ -128,9 +128,17 @@ def quantiles(values: Array, probabilities: Any) -> Array:
     return np.moveaxis(below + position % 1 * (above - below), -1, 0)
 
 
-def choose(log_weights: Array, rng: np.random.Generator) -> Array:
-    """Draw one position along the last axis, in proportion to the weights."""
-    return np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=-1)
+def log_sum_exp(logs: Array, axis: int) -> Array:
+    """Several times quicker than SciPy's on the small arrays of a sampler's inner loop."""
+    largest = logs.max(axis=axis, keepdims=True)
+    return np.log(np.exp((logs - largest).clip(-300)).sum(axis=axis)) + largest.squeeze(axis)
+
+
+def choose(log_weights: Array, rng: np.random.Generator, axis: int = -1) -> Array:
+    """Draw one position along an axis, in proportion to the weights."""
+    passed = np.cumsum(np.exp(log_weights - log_weights.max(axis=axis, keepdims=True)), axis=axis)
+    total = passed.take([-1], axis=axis)
+    return (passed <= total * rng.random(total.shape)).sum(axis=axis)
 
 
 def log_gamma_draws(shape: Array, rng: np.random.Generator) -> Array:

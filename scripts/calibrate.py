@@ -70,6 +70,31 @@ def counts(rng: Generator) -> Replication:
     )
 
 
+def kinds(rng: Generator) -> Replication:
+    kind = np.zeros(30, dtype=int)
+    for group in range(1, len(kind)):
+        weights = np.append(np.bincount(kind[:group]), 0.5)
+        kind[group] = rng.choice(len(weights), p=weights / weights.sum())
+    shapes = rng.dirichlet(np.ones(5), kind.max() + 1) * rng.lognormal(2.5, 1, (kind.max() + 1, 1))
+    shares = np.array([rng.dirichlet(each) for each in shapes[kind]])
+    data = rng.multinomial(rng.integers(5, 60, len(kind)), shares)
+
+    def quantities(model: Any) -> dict[str, tuple[float, Any]]:
+        listed = model.partitions(model.n_draws)
+        drawn = rng.choice(listed.to_numpy(), 99, p=listed.index.to_numpy())
+        return {
+            "number of kinds": (kind.max() + 1, drawn.max(axis=1)),
+            "size of a kind": ((kind == kind[0]).sum(), (drawn == drawn[:, :1]).sum(axis=1)),
+            "share": (max(shares[0, 0], 1e-12), model.draws([0]).iloc[:, 0].to_numpy().clip(1e-12)),
+        }
+
+    return (
+        lambda **options: hb.DirichletMultinomial(kinds="learn", **options).fit(data),
+        {"concentration": priors.LogNormal(2.5, 1)},
+        quantities,
+    )
+
+
 def structured(rng: Generator) -> Replication:
     base, coef, concentration = rng.beta(3, 9), rng.normal(0, 0.5), rng.lognormal(3.5, 1, 2)
     state = np.repeat(np.arange(10), 6)
@@ -300,7 +325,8 @@ def _multilevel(family: str, rng: Generator) -> Replication:
 
 
 JOBS: dict[str, Callable[[Generator], Replication]] = {
-    job.__name__: job for job in (rates, counts, structured, softmax_regression, neural, ngram, nested_regression)
+    job.__name__: job
+    for job in (rates, counts, kinds, structured, softmax_regression, neural, ngram, nested_regression)
 }
 JOBS |= {
     "nested_" * nested + kind: functools.partial(_one_value_per_group, kind, nested)

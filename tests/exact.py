@@ -70,6 +70,21 @@ def log_two_level_evidence(counts):
     return logsumexp(density)
 
 
+def log_many_level_evidence(counts):
+    """As `log_two_level_evidence`, of small counts of any number of levels, with a LogNormal(3, 1) concentration.
+
+    The likelihood is a polynomial in the base, and a uniform base's moments are ratios of factorials.
+    """
+    log_c, levels, by_degree = np.arange(-2, 9, 0.05), counts.shape[1], np.ones(1)
+    for column in counts.T:
+        own = np.polynomial.polynomial.polyfromroots([-before for count in column for before in range(count)])
+        by_degree = np.convolve(by_degree, own * np.exp(gammaln(np.arange(len(own)) + 1)))
+    degree = np.flatnonzero(by_degree)
+    terms = np.log(by_degree[degree]) + gammaln(levels) - gammaln(levels + degree) + degree * log_c[:, None]
+    totals = sum(gammaln(np.exp(log_c) + total) - gammaln(np.exp(log_c)) for total in counts.sum(axis=1))
+    return logsumexp(logsumexp(terms, axis=1) - totals + stats.norm.logpdf(log_c, 3, 1)) + np.log(0.05)
+
+
 def chance_together(partitions, log_weights):
     weights = np.exp(np.array(log_weights) - logsumexp(log_weights))
     return sum(weight * np.equal.outer(each, each) for weight, each in zip(weights, partitions))

@@ -19,7 +19,7 @@ from hbstan.mcmc.draws import Run
 
 Output = dict[str, Array]
 Monitor = Callable[[Output], tuple[Sequence[str], Array]]
-_MOST_THINNING = 16
+_MOST_THINNING = 32
 _STATS = {
     "lp__": "lp",
     "accept_stat__": "acceptance_rate",
@@ -136,36 +136,39 @@ def near_origin(size: int) -> Callable[[np.random.Generator], Data]:
 def sweep_until_mixed(
     sweep: Callable[[int], None],
     record: Callable[[], dict[str, Array]],
+    watch: Callable[[list[dict[str, Array]]], Array],
     names: Sequence[str],
     settings: Settings,
-    warmup: int = 300,
+    warmup: int,
+    walkers: int = 1,
 ) -> tuple[list[dict[str, Array]], Run]:
-    """Run Gibbs chains side by side, carrying on with more thinning while the diagnostics fail.
+    """Run Gibbs chains side by side. While the diagnostics fail, they go on for as long again and are thinned.
 
-    `sweep` takes a count that is negative during warm-up. `record` copies the chains' state; its "watched" entry
-    is (chains, len(names)), and its "lp" entry is (chains,).
+    `sweep` takes a count that is negative during warm-up. `record` copies the walkers' state, with an "lp" entry.
+    `watch` turns the records into (draws, len(names)) of what must converge, ordered as by `end_to_end`.
     """
 
-    def stretch(first: int, last: int, thin: int) -> tuple[list[dict[str, Array]], Run]:
-        records, count = [], first
-        with progress("sampling", lambda: (count - first) / (last - first)):
-            for count in range(first, last):
-                sweep(count)
-                if count >= 0 and (last - count - 1) % thin == 0:
-                    records.append(record())
-        diagnostics = diagnose("gibbs", names, np.stack([each["watched"] for each in records], axis=1))
-        return records, Run(diagnostics, {"lp": np.stack([each["lp"] for each in records], axis=1)})
-
     def stretches() -> Iterator[tuple[list[dict[str, Array]], Run]]:
-        last, thin = settings.draws, 1
-        yield (attempt := stretch(-warmup, last, thin))
-        while thin < _MOST_THINNING:
-            shortfall = 2 * STRICT.ess / max(1.0, attempt[1].diagnostics.table["ess_bulk"].min())
-            thin = min(int(thin * max(2, shortfall)), _MOST_THINNING)
-            first, last = last, last + thin * settings.draws
-            yield (attempt := stretch(first, last, thin))
+        records: list[dict[str, Array]] = []
+        first, thin = -warmup, 1
+        while thin <= _MOST_THINNING:
+            count, last = first, thin * settings.draws // walkers
+            with progress("sampling", lambda: (count - first) / (last - first)):  # noqa: B023
+                for count in range(first, last):
+                    sweep(count)
+                    if count >= 0 and (count + 1) % thin == 0:
+                        records.append(record())
+            diagnostics = diagnose("gibbs", names, watch(records).reshape(settings.chains, settings.draws, -1))
+            yield records, Run(diagnostics, {"lp": end_to_end(records, "lp").reshape(settings.chains, -1)})
+            records, first, thin = records[1::2], last, 2 * thin
 
     return first_to_pass(stretches(), settings.can_pass())
+
+
+def end_to_end(records: list[dict[str, Array]], name: str) -> Array:
+    """One entry's draws, walker after walker. Several walkers in a row make a chain."""
+    drawn = np.stack([each[name] for each in records], axis=1)
+    return drawn.reshape(-1, *drawn.shape[2:])
 
 
 def label_rng(seed: int, text: str) -> np.random.Generator:

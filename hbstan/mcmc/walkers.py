@@ -20,8 +20,11 @@ _DRAWS_TO_TRUST = 100
 
 
 class Walkers:
-    def __init__(self, density: Density, starts: Array, rng: np.random.Generator, step: float) -> None:
-        self.density, self.rng, self.z = density, rng, starts.copy()
+    def __init__(
+        self, density: Density, starts: Array, rng: np.random.Generator, step: float, in_teams: bool = True
+    ) -> None:
+        """Unless `in_teams`, the density is always given every walker, so it may differ between them."""
+        self.density, self.rng, self.z, self.in_teams = density, rng, starts.copy(), in_teams
         self.loss, self.gradient = density(starts)
         self.centre, self.width = np.zeros_like(starts[0]), np.ones_like(starts[0])
         self.step, self.length = step, _QUARTER_TURN
@@ -35,7 +38,7 @@ class Walkers:
         # Some moves take smaller steps, to free a walker from a corner that is sharper than most.
         step = self.step * (0.5 if self.step < 1 and self.rng.random() < 0.15 else 1)
         steps = int(min(length / step + self.rng.uniform(0.5, 1), _MOST_STEPS)) or 1
-        step, teams = min(length / steps, step * 1.2), shares(*self.z.shape)
+        step, teams = min(length / steps, step * 1.2), shares(*self.z.shape) if self.in_teams else [slice(None)]
         rngs = self.rng.spawn(len(teams))
         moved = side_by_side(lambda team: self._move(teams[team], rngs[team], step, steps), range(len(teams)))
         energy, error = np.hstack(moved)

@@ -41,7 +41,7 @@ class DirichletMultinomial(Model[BagsFit]):
     kinds, kind_concentration
         1, the most kinds that there may be, or `"learn"` for a Chinese restaurant process with that concentration.
     method
-        `"nuts"` or `"empirical_bayes"`. Learnt kinds use Gibbs sampling.
+        `"nuts"` to sample, or `"empirical_bayes"` for a point estimate. Learnt kinds have a sampler of their own.
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
@@ -297,7 +297,7 @@ class DirichletMultinomial(Model[BagsFit]):
         """The probability of each number of learnt kinds.
 
         By default a kind counts if it holds over 2% of the groups, or is one of `partition()`'s. The diagnostics cover
-        the count of the former; that of fleeting small kinds mixes slowly.
+        that count only; one that takes in fleeting small kinds mixes more slowly.
 
         Parameters
         ----------
@@ -310,6 +310,25 @@ class DirichletMultinomial(Model[BagsFit]):
             By the number of kinds.
         """
         return self._fit.n_kinds(min_share)
+
+    @result
+    def compare_kinds(self, most: int = 7) -> pd.DataFrame:
+        """Search for the best mixture of each number of kinds, for this model's counts and priors.
+
+        The table ends early if no further kind keeps any groups.
+
+        Parameters
+        ----------
+        most
+            The largest number of kinds to try.
+
+        Returns
+        -------
+        DataFrame
+            By the number of kinds: the `log_likelihood` at the mode, an approximate `log_evidence`, how far that is
+            `behind_best`, and the expected number of groups in the `smallest_kind`.
+        """
+        return self._fit.compare_kinds(check_whole("most", most), self._count_prior())
 
     @result
     def predict_kind(self, data: Table) -> pd.DataFrame:
@@ -373,6 +392,7 @@ class DirichletMultinomial(Model[BagsFit]):
         DataFrame
             A row per partition, and a column per group.
         """
+        self._fit.check_kinds_were_sampled()
         return partitions.most_probable(self._fit.kinds.assignment, self._fit.groups, check_whole("n", n))
 
     @result

@@ -34,7 +34,7 @@ def of_concentration(prior: Hyperprior, log_concentration: Array, settings: Sett
 
 def of_kinds(fit: GroupedFit, prior: CountPrior) -> Plots:
     drawn: Plots = {}
-    if fit.learns_kinds:
+    if fit.learns_kinds and not fit.has_point_kinds:
         shown = fit.groups[evenly(len(fit.groups), budgets.PLOTTED_PAIRS)]
         drawn["same_kind"] = lambda ax: plots.same_kind(fit.same_kind(shown), ax=ax)
     log_concentration = fit.kinds.values.log_concentration

@@ -86,7 +86,7 @@ def test_two_kinds():
 @pytest.mark.slow
 def test_kinds_agree_with_enumeration(kinds, split_merge_only, monkeypatch):
     if split_merge_only:
-        monkeypatch.setattr("hbstan.pooling.kinds.sampler._SPLIT_MERGE_EVERY", 1)
+        monkeypatch.setattr("hbstan.pooling.kinds.chains.sweeps_between_splits", lambda groups: 1)
     bags = np.array([[9, 0], [7, 1], [4, 4], [0, 8]])
     options = [each for each in set_partitions(4) if kinds == "learn" or max(each) < 2]
     prior = lambda each: log_crp(each, 0.5) if kinds == "learn" else gammaln(np.bincount(each) + 1).sum()  # noqa: E731

@@ -8,13 +8,14 @@ own: a concentration from a grid, and then a base from a scaled Dirichlet fitted
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln, log_softmax
+from scipy.special import log_softmax
 
-from hbstan.arrays import Array, blocks, log_gamma_draws, side_by_side
+from hbstan.arrays import Array, blocks, side_by_side
 from hbstan.mcmc.independence import WARMUP, independence_chains
 from hbstan.mcmc.sampling import Settings
-from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
+from hbstan.pooling.dirichlet.hyperprior import Hyperprior
 from hbstan.pooling.dirichlet.likelihood import Statistics
+from hbstan.pooling.dirichlet.scaled import log_scaled_density, newton_base, scaled_draws
 from hbstan.pooling.dirichlet.whitening import Mode
 
 # Of the concentration, in its approximate sds: fine in the middle, and reaching far into the tails.
@@ -49,9 +50,8 @@ class Proposal:
         )
         if self.prior.fixed_base is None:
             shape = np.exp(_between(self.log_shape, place[:, layout.table]))
-            log_rate = np.log(shape) - log_base
-            log_base = layout.log_normalised(log_gamma_draws(shape, rng) - log_rate)
-            log_density += _log_scaled_dirichlet(layout, log_base, shape, log_rate)
+            log_centre, log_base = log_base, scaled_draws(layout, log_base, shape, rng)
+            log_density += log_scaled_density(layout, log_base, log_centre, shape)
         return log_base, _between(self.log_concentration, place), log_density
 
 
@@ -59,11 +59,6 @@ def _between(values: Array, place: Array) -> Array:
     """Each column of a grid's values, at fractional rows."""
     below, columns = place.astype(np.intp), np.arange(values.shape[1])
     return values[below, columns] + (place - below) * np.diff(values, axis=0)[below, columns]
-
-
-def _log_scaled_dirichlet(layout: Layout, log_base: Array, shape: Array, log_rate: Array) -> Array:
-    """Of the logits of independent Gammas' shares."""
-    return layout.sum(shape * layout.log_normalised(log_base + log_rate) - gammaln(shape)) + gammaln(layout.sum(shape))
 
 
 def _log_posterior(statistics: Statistics, prior: Hyperprior, log_base: Array, log_concentration: Array) -> Array:
@@ -95,7 +90,7 @@ def find_proposal(statistics: Statistics, prior: Hyperprior, mode: Mode) -> Prop
         log_centre[point] = log_base
     # A rare level's tail is longer than its curvature says. Many levels can afford less widening each.
     shape *= 1 - 0.5 / np.sqrt(layout.sizes[layout.table])
-    at_centre = _log_scaled_dirichlet(layout, log_centre, shape, np.log(shape) - log_centre)
+    at_centre = log_scaled_density(layout, log_centre, log_centre, shape)
     return Proposal(
         prior,
         log_concentration,
@@ -108,13 +103,9 @@ def find_proposal(statistics: Statistics, prior: Hyperprior, mode: Mode) -> Prop
 def _newton_step(
     statistics: Statistics, prior: Hyperprior, log_base: Array, log_concentration: Array
 ) -> tuple[Array, Array]:
-    """Towards a base in proportion to its levels' slopes; and their curvatures."""
-    layout, information = prior.layout, statistics.information(log_base, log_concentration)
-    slope, curvature = (each + prior.pseudocounts for each in information)
-    gap, reach = np.log(slope) - log_base, slope / curvature
-    weight = np.exp(log_base) * reach
-    step = (gap - (layout.sum(weight * gap) / layout.sum(weight))[layout.table]) * reach
-    return layout.log_normalised(log_base + step.clip(-2, 2)), curvature
+    """The next base, and its levels' curvatures."""
+    slope, curvature = (each + prior.pseudocounts for each in statistics.information(log_base, log_concentration))
+    return newton_base(prior.layout, log_base, slope, curvature)[0], curvature
 
 
 def sample(statistics: Statistics, proposal: Proposal, settings: Settings, thin: int) -> tuple[Array, Array, Array]:

@@ -37,6 +37,13 @@ class Hyperparameters:
     def restored(posterior: dict[str, Any]) -> Hyperparameters:
         return Hyperparameters(posterior["log_base"], posterior["log_concentration"])
 
+    @staticmethod
+    def joined(parts: Sequence[Hyperparameters]) -> Hyperparameters:
+        return Hyperparameters(
+            np.concatenate([part.log_base for part in parts]),
+            np.concatenate([part.log_concentration for part in parts]),
+        )
+
     def __len__(self) -> int:
         return len(self.log_base)
 

@@ -8,6 +8,7 @@ the measure replaces any number of counts of any size by a few dozen nodes.
 from dataclasses import dataclass, fields
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy.special import gammaln
 
 from hbstan.arrays import Array, distinct
@@ -15,6 +16,7 @@ from hbstan.arrays import Array, distinct
 # The error allowed in a log likelihood, per shape.
 TOLERANCE = 1e-6
 _STIRLING_FROM = 30.0
+_WHOLE_NODES = 6
 
 
 def log_rising(shape: Array, count: Array) -> Array:
@@ -122,6 +124,28 @@ def pooled_nodes(owner: Array, count: Array) -> Nodes:
     runs = Runs.of(owner, count, 1 + 4 / max(mass / TOLERANCE, 1e8) ** (1 / 6))
     surviving = runs.surviving(np.bincount(runs.of_count, repeats, len(runs.owner)))
     return _gauss_rules(_three_point_rules(runs, surviving))
+
+
+def shared_nodes(counts: Array, most_error: float) -> tuple[Array, Array]:
+    """Positions, and a row of weights for each of these sorted, distinct counts, that give its `log_rising`.
+
+    The first few terms are taken as they are. The rest are smooth in `log(i)`, so are interpolated at Chebyshev points.
+    """
+    whole = np.arange(1.0, min(counts[-1], _WHOLE_NODES + 1))
+    weights, large = (whole < counts[:, None]) * 1.0, counts > _WHOLE_NODES + 1
+    if not large.any():
+        return whole, weights
+    stops = np.append(_WHOLE_NODES + 1, counts[large])
+    runs = Runs.of(np.zeros(len(stops), np.intp), stops, 1 + 4 * (most_error / counts[-1]) ** (1 / 6))
+    atoms = _three_point_rules(runs, (runs.start > _WHOLE_NODES) * 1.0)
+    ends = np.log([_WHOLE_NODES + 0.5, counts[-1]])
+    middle, half_width = ends.mean(), np.ptp(ends) / 2
+    points = chebyshev.chebpts1(int(np.log(counts[-1] / most_error) / np.arcsinh(np.pi / half_width)) + 2)
+    at_atoms = chebyshev.chebvander((np.log(atoms.position) - middle) / half_width, len(points) - 1)
+    basis = np.linalg.solve(chebyshev.chebvander(points, len(points) - 1).T, at_atoms.T).T
+    sums = np.pad(np.cumsum(basis * atoms.weight[:, None], axis=0), [(1, 0), (0, 0)])
+    beyond = sums[np.searchsorted(atoms.position, counts - 0.5)]
+    return np.append(whole, np.exp(middle + half_width * points)), np.hstack([weights, beyond])
 
 
 def _three_point_rules(runs: Runs, surviving: Array) -> Nodes:

@@ -13,7 +13,9 @@ from hbstan.errors import DataError, OptionError, advice, check_whole
 from hbstan.mcmc.draws import medians
 from hbstan.mcmc.sampling import Settings, label_rng
 from hbstan.pooling import conflicts
-from hbstan.pooling.kinds.fit import GroupedFit, KindOptions
+from hbstan.pooling.dirichlet.options import CountPrior
+from hbstan.pooling.kinds.fit import GroupedFit, KindOptions, check_can_have_kinds
+from hbstan.pooling.kinds.point import compare_numbers
 from hbstan.tables import counts, frames, labels
 from hbstan.tables.labels import label_texts
 from hbstan.tables.schema import Schema
@@ -56,6 +58,13 @@ class BagsFit(GroupedFit):
     def predict_kind(self, data: Any) -> pd.DataFrame:
         matrix, index = self._bags(data)
         return pd.DataFrame(self.kind_probabilities(matrix), index, self.kind_labels)
+
+    def compare_kinds(self, most: int, prior: CountPrior) -> pd.DataFrame:
+        if prior.past_fits():
+            raise OptionError("A fitted model can be the prior only when there is one kind.")
+        every, hyperprior = self.distributions()[0], prior.over(self.levels)
+        check_can_have_kinds(hyperprior, len(self.groups))
+        return compare_numbers(every.counts, hyperprior, most, every.log_orderings().sum(), self.settings.rng())
 
     def contrast_kinds(self, kind: Any, baseline: Any, interval: float) -> pd.DataFrame:
         own, other = (

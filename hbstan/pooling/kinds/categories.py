@@ -1,6 +1,7 @@
 """Discover which objects form categories, together with the overhypotheses: collapsed Gibbs sampling."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -8,10 +9,13 @@ from scipy import sparse
 from hbstan.arrays import Array, choose, evenly
 from hbstan.mcmc.diagnostics import jittered
 from hbstan.mcmc.draws import Run
-from hbstan.mcmc.sampling import Settings, sweep_until_mixed
+from hbstan.mcmc.sampling import Settings, end_to_end, sweep_until_mixed
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior
-from hbstan.pooling.kinds.gibbs import PoolableCounts, redraw
+from hbstan.pooling.kinds.gibbs import redraw
+from hbstan.pooling.kinds.pools import Pools
+
+_WARMUP = 300
 
 
 def discover_categories(
@@ -25,10 +29,11 @@ def discover_categories(
         *(f"size of object {row + 1}'s category" for row in chains.watched),
     ]
     names += [f"concentration[{name}]" for name in features if prior.fixed_concentration is None]
-    records, run = sweep_until_mixed(chains.sweep, chains.record, names, settings)
+    records, run = sweep_until_mixed(
+        chains.sweep, chains.record, partial(end_to_end, name="watched"), names, settings, _WARMUP
+    )
     log_base, log_concentration, assignment = (
-        np.stack([each[name] for each in records], axis=1).reshape(settings.total, -1)
-        for name in ("log_base", "log_concentration", "assignment")
+        end_to_end(records, name) for name in ("log_base", "log_concentration", "assignment")
     )
     return Hyperparameters(log_base, log_concentration), assignment, run
 
@@ -36,7 +41,7 @@ def discover_categories(
 class _Chains:
     def __init__(self, objects: sparse.csr_array, prior: Hyperprior, concentration: float, settings: Settings) -> None:
         layout, size = prior.layout, objects.shape[0]
-        self.prior, self.layout = prior.repeated(settings.chains), layout
+        self.prior, self.layout = prior, layout
         self.concentration = concentration
         self.rng = settings.rng()
         self.chains = np.arange(settings.chains)
@@ -72,8 +77,10 @@ class _Chains:
             self.slots = max(self.slots, self.assignment[:, row].max() + 2)
         self.slots = self.assignment.max() + 2
         chain, category = np.nonzero(self.sizes)
-        poolable = PoolableCounts(sparse.csr_array(self.counts[chain, : self.layout.levels, category]), self.layout)
-        self.values, self.log_likelihood = redraw(poolable, chain[None], self.prior, self.values, self.rng)
+        pools = Pools(sparse.csr_array(self.counts[chain, : self.layout.levels, category]), self.layout)
+        self.values, self.log_likelihood = redraw(
+            pools.of_labels(chain, len(self.chains)), self.prior, self.values, self.rng
+        )
 
     def record(self) -> dict[str, Array]:
         theirs = np.take_along_axis(self.sizes, self.assignment[:, self.watched], axis=1)

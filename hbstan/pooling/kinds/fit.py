@@ -24,8 +24,9 @@ from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
 from hbstan.pooling.dirichlet.names import hyperparameter_variables, parameter_names
 from hbstan.pooling.dirichlet.options import CountPrior
 from hbstan.pooling.kinds import partitions
-from hbstan.pooling.kinds.sampler import LEAST_KIND_SHARE, Kinds, fit_known_kinds, learn_kinds
-from hbstan.pooling.kinds.split_merge import PartitionPrior
+from hbstan.pooling.kinds.partition_prior import PartitionPrior
+from hbstan.pooling.kinds.point import estimate_kinds
+from hbstan.pooling.kinds.sampler import LEAST_KIND_SHARE, Kinds, fit_known_kinds, learn_kinds, representative_kinds
 from hbstan.saving.codec import Record, record_of
 from hbstan.tables import counts, labels
 from hbstan.tables.labels import label_texts
@@ -76,8 +77,11 @@ class GroupedFit(Fit):
             raise OptionError("A fitted model can be the prior only when there is one kind.")
         if options.kinds != 1:
             partition_prior = _partition_prior(options, prior, known_kinds, len(groups))
-            kinds, run = learn_kinds(matrix, prior, partition_prior, settings, label_texts(groups))
-            partition = partitions.representative(kinds.assignment)
+            if options.method == "nuts":
+                kinds, run = learn_kinds(matrix, prior, partition_prior, settings, label_texts(groups))
+            else:
+                kinds, run = estimate_kinds(matrix, prior, partition_prior, settings.rng())
+            partition = representative_kinds(kinds.assignment)
         else:
             matrix = sparse.vstack([matrix, *(_aligned(each.tallies, features, levels) for each in past)], format="csr")
             kind, names = np.zeros(matrix.shape[0], dtype=np.intp), parameter_names(features, levels)
@@ -195,7 +199,19 @@ class GroupedFit(Fit):
     def aligned(self, tallies: list[Tally]) -> sparse.csr_array:
         return _aligned(tallies, self.features, self.levels)
 
+    @property
+    def has_point_kinds(self) -> bool:
+        return self.learns_kinds and self.run.diagnostics.method == "empirical_bayes"
+
+    def check_kinds_were_sampled(self) -> None:
+        if self.has_point_kinds:
+            raise OptionError(
+                "A point estimate has one partition, so it gives no probabilities of others. "
+                'See partition(), or fit with method="nuts".'
+            )
+
     def same_kind(self, groups: Any) -> pd.DataFrame:
+        self.check_kinds_were_sampled()
         chosen, wanted = self.distributions(groups)
         assert chosen.assignment is not None
         return pd.DataFrame(partitions.together(chosen.assignment), wanted, wanted)
@@ -206,6 +222,7 @@ class GroupedFit(Fit):
         return partitions.part_counts(self.kinds.assignment, min_share * self.learns_kinds)
 
     def n_kinds(self, min_share: float | None = None) -> pd.Series:
+        self.check_kinds_were_sampled()
         return partitions.count_probabilities(self._kind_counts(min_share), "kinds")
 
     def kind_of_each(self) -> pd.Series:
@@ -214,10 +231,8 @@ class GroupedFit(Fit):
     def kind_findings(self) -> dict[str, pd.DataFrame]:
         if not self.learns_kinds:
             return {}
-        return {
-            "Number of kinds": self.n_kinds().to_frame(),
-            "Representative partition": self.kind_of_each().to_frame(),
-        }
+        number = {} if self.has_point_kinds else {"Number of kinds": self.n_kinds().to_frame()}
+        return number | {"Representative partition": self.kind_of_each().to_frame()}
 
     def log_likelihood(self) -> dict[str, Variable]:
         every, groups = self.distributions()
@@ -299,11 +314,17 @@ def _aligned(tallies: list[Tally], features: list[Any], levels: list[pd.Index]) 
 
 def _partition_prior(options: KindOptions, prior: Hyperprior, known_kinds: Tally | None, groups: int) -> PartitionPrior:
     limit = None if options.kinds == "learn" else check_whole('kinds, unless it is "learn",', options.kinds)
-    if known_kinds is not None or options.method != "nuts" or prior.is_fixed or prior.conjugate:
+    if known_kinds is not None:
+        raise OptionError(f"Kinds are either learnt or known, so {option('kinds')} cannot go with {option('kind')}.")
+    check_can_have_kinds(prior, groups)
+    return PartitionPrior(check_between("kind_concentration", options.kind_concentration, 0, 100), limit)
+
+
+def check_can_have_kinds(prior: Hyperprior, groups: int) -> None:
+    if prior.is_fixed or prior.conjugate:
         raise OptionError(
-            f"Kinds are learnt by sampling each one's base or concentration, so {option('kinds')} cannot go with "
-            f"{option('kind')}, {option('pseudocounts')}, a joint or fitted prior, or empirical Bayes."
+            f"Each kind learns a base or a concentration, so {option('kinds')} cannot go with "
+            f"{option('pseudocounts')}, or with a joint or fitted prior."
         )
     if groups > MOST_GROUPS_FOR_KINDS:
         raise DataError(f"Kinds can be learnt for {MOST_GROUPS_FOR_KINDS:,} groups, not {groups:,}.")
-    return PartitionPrior(check_between("kind_concentration", options.kind_concentration, 0, 100), limit)

@@ -1,105 +1,101 @@
 """Update the hyperparameters of several sets of groups, for the samplers that Stan cannot run."""
 
 import numpy as np
-from scipy import sparse
 
-from hbstan.arrays import Array, log_gamma_draws
+from hbstan.arrays import Array
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
-from hbstan.pooling.dirichlet.likelihood import Statistics, log_shapes, with_totals
-from hbstan.pooling.dirichlet.rising import Nodes, Runs, log_rising
+from hbstan.pooling.dirichlet.scaled import log_scaled_density, newton_base, scaled_draws
+from hbstan.pooling.kinds.pools import Pooled
 
-
-class PoolableCounts:
-    """Counts, prepared so that their groups can be pooled into any sets quickly.
-
-    `member` is (chains, groups): each group's set in each chain, numbered across chains, or -1 for none.
-    The sets' tables lie end to end, as in `prior.repeated(sets)`.
-    """
-
-    def __init__(self, counts: sparse.csr_array, layout: Layout) -> None:
-        self.layout, self.cells = layout, with_totals(counts, layout)
-        self.repeated = np.flatnonzero(self.cells.data > 1)
-        # Narrow enough runs that a run's middle can stand for all of it.
-        ratio = 1 + min(0.1, 3 / (counts.sum() + 1) ** 0.25)
-        self.runs = Runs.of(self.cells.col[self.repeated].astype(np.intp), self.cells.data[self.repeated], ratio)
-
-    def _by_set(self, member: Array, sets: int, cells: Array, column: Array, width: int, weight: Array | None) -> Array:
-        keys = ((member[:, self.cells.row[cells]] + 1) * width + column).ravel()
-        weights = None if weight is None else np.tile(weight, len(member))
-        return np.bincount(keys, weights, (sets + 1) * width).reshape(sets + 1, width)[1:]
-
-    def _owners(self, chosen_set: Array, column: Array, sets: int) -> Array:
-        levels, tables = self.layout.levels, self.layout.tables
-        return np.where(
-            column < levels, chosen_set * levels + column, (sets - 1) * levels + chosen_set * tables + column
-        )
-
-    def pooled(self, member: Array, layout: Layout) -> tuple[Statistics, Nodes]:
-        """Statistics with a node per run and whole weights, and the exact histogram of counts."""
-        runs, sets = self.runs, layout.tables // self.layout.tables
-        cells = np.flatnonzero(self.cells.col < self.layout.levels)
-        total, groups = (
-            self._by_set(member, sets, cells, self.cells.col[cells], self.layout.levels, weight).ravel()
-            for weight in (self.cells.data[cells], None)
-        )
-        stopping = self._by_set(member, sets, self.repeated, runs.of_count, len(runs.owner), None)
-        surviving = runs.surviving(stopping)
-        which, run = np.nonzero(surviving)
-        middle, length = (runs.start[run] + runs.stop[run] - 1) / 2, runs.stop[run] - runs.start[run]
-        nodes = Nodes(self._owners(which, runs.owner[run], sets), middle, surviving[which, run] * length)
-        ends = stopping[which, run] > 0
-        histogram = Nodes(nodes.owner[ends], runs.stop[run[ends]], stopping[which[ends], run[ends]])
-        return Statistics(layout, total, groups, nodes), histogram
-
-
-def exact_log_likelihood(statistics: Statistics, histogram: Nodes, log_base: Array, log_concentration: Array) -> Array:
-    layout = statistics.layout
-    shapes = np.exp(log_shapes(layout, log_base, log_concentration).clip(-600, 600))
-    rising = histogram.sums(log_rising(shapes[histogram.owner], histogram.position), len(shapes))
-    return layout.sum(statistics.level_total * log_base + rising[: layout.levels]) - rising[layout.levels :]
+_BLOCK_LEVELS = 40  # more, accepted together, would seldom be
+_WIDENED = 0.92  # a proposal's shapes, so that its tails are no shorter than the posterior's
 
 
 def redraw(
-    poolable: PoolableCounts, member: Array, prior: Hyperprior, state: Hyperparameters, rng: np.random.Generator
+    pooled: Pooled, prior: Hyperprior, values: Hyperparameters, rng: np.random.Generator
 ) -> tuple[Hyperparameters, Array]:
-    """One Gibbs update of each set's hyperparameters, given as (sets, ...), and each set's log likelihood."""
-    statistics, histogram = poolable.pooled(member, prior.layout)
-    log_base, log_concentration = state.log_base.ravel(), state.log_concentration.ravel()
-    if prior.fixed_base is None:
-        log_base = _redraw_base(statistics, prior, log_base, log_concentration, rng)
-    likelihood = exact_log_likelihood(statistics, histogram, log_base, log_concentration)
-    if prior.fixed_concentration is None:
-        density = likelihood + prior.log_density(log_base, log_concentration)
-        # The width is right if the groups differ a lot; wider steps serve when they are alike.
-        width = 4 / np.sqrt(3 + prior.layout.sum(statistics.level_groups))
-        for step in (width, width ** rng.uniform(size=len(width)) * 2):
-            proposal = (log_concentration + step * rng.standard_normal(len(step))).clip(-200, 200)
-            proposed = exact_log_likelihood(statistics, histogram, log_base, proposal)
-            proposed_density = proposed + prior.log_density(log_base, proposal)
-            accept = proposed_density > density - rng.standard_exponential(len(step))
-            log_concentration = np.where(accept, proposal, log_concentration)
-            likelihood = np.where(accept, proposed, likelihood)
-            density = np.where(accept, proposed_density, density)
-    sets = len(state)
-    updated = Hyperparameters(log_base.reshape(sets, -1), log_concentration.reshape(sets, -1))
-    return updated, likelihood.reshape(sets, -1).sum(axis=1)
-
-
-def _redraw_base(
-    statistics: Statistics, prior: Hyperprior, log_base: Array, log_concentration: Array, rng: np.random.Generator
-) -> Array:
-    """Given how many counts were fresh draws from the base (the restaurant's tables), the base is Dirichlet."""
+    """Metropolis updates of each set's hyperparameters, given as (sets, ...), and each set's log likelihood."""
     layout = prior.layout
-    nodes = statistics.nodes.where(statistics.nodes.owner < layout.levels)
-    inverse = np.exp(-(log_base + log_concentration[layout.table]).clip(-600))
-    fresh = rng.binomial(nodes.weight.astype(np.int64), 1 / (1 + nodes.position * inverse[nodes.owner]))
-    tables = statistics.level_groups + np.bincount(nodes.owner, fresh, layout.levels)
-    proposal = layout.log_normalised(log_gamma_draws(prior.pseudocounts + tables, rng)).clip(-300)
+    if prior.fixed_base is None:
+        values = Hyperparameters(_redraw_base(pooled, prior, values, rng), values.log_concentration)
+    likelihood = pooled.log_likelihood(values)
+    if prior.fixed_concentration is not None:
+        return values, likelihood.sum(axis=1)
+    density = likelihood + prior.log_density(values.log_base, values.log_concentration)
+    for propose in (_with_the_base_held, _with_rare_shapes_held if prior.fixed_base is None else _with_the_base_held):
+        proposal = propose(pooled, values, rng)
+        proposed = pooled.log_likelihood(proposal)
+        proposed_density = proposed + prior.log_density(proposal.log_base, proposal.log_concentration)
+        accept = proposed_density > density - rng.standard_exponential(density.shape)
+        values = Hyperparameters(
+            np.where(accept[:, layout.table], proposal.log_base, values.log_base),
+            np.where(accept, proposal.log_concentration, values.log_concentration),
+        )
+        likelihood, density = np.where(accept, proposed, likelihood), np.where(accept, proposed_density, density)
+    return values, likelihood.sum(axis=1)
+
+
+def _steps(information: Array, rng: np.random.Generator) -> Array:
+    """That information is right if the groups differ a lot. Wider steps, now and then, serve when they are alike."""
+    width = 3 / np.sqrt(2 + information)
+    return width ** (1 - rng.random(width.shape) ** 3) * rng.standard_normal(width.shape)
+
+
+def _with_the_base_held(pooled: Pooled, values: Hyperparameters, rng: np.random.Generator) -> Hyperparameters:
+    layout = pooled.pools.layout
+    step = _steps(layout.sum(pooled.present[:, : layout.levels]) - pooled.present[:, layout.levels :], rng)
+    return Hyperparameters(values.log_base, (values.log_concentration + step).clip(-200, 200))
+
+
+def _with_rare_shapes_held(pooled: Pooled, values: Hyperparameters, rng: np.random.Generator) -> Hyperparameters:
+    """Only the commonest level's shape moves. Where one level dominates, that is the direction that is least known."""
+    layout, totals = pooled.pools.layout, pooled.level_total
+    is_commonest = totals == np.maximum.reduceat(totals, layout.starts, axis=1)[:, layout.table]
+    moved = values.log_base + is_commonest * _steps(pooled.present[:, layout.levels :], rng)[:, layout.table]
+    log_growth = np.log(layout.sum(np.exp(moved)))
+    return Hyperparameters(
+        (moved - log_growth[:, layout.table]).clip(-300), (values.log_concentration + log_growth).clip(-200, 200)
+    )
+
+
+def _redraw_base(pooled: Pooled, prior: Hyperprior, values: Hyperparameters, rng: np.random.Generator) -> Array:
+    """Within random blocks of each table's levels, which keep their shares of the whole."""
+    layout, pseudocounts = prior.layout, prior.pseudocounts
+    order = np.lexsort((rng.random(layout.levels), layout.table))
+    parts = -(-layout.sizes[layout.table] // _BLOCK_LEVELS)
+    block = (np.arange(layout.levels) - layout.starts[layout.table]) * parts // layout.sizes[layout.table]
+    blocks = Layout(np.unique(layout.starts[layout.table] + block, return_counts=True)[1])
+
+    def seen_from(log_base: Array) -> tuple[Array, Array, Array, Array]:
+        """The logs within blocks; their density under a Dirichlet prior; and the proposal's centre and shapes."""
+        point = Hyperparameters(log_base, values.log_concentration)
+        within = blocks.log_normalised(log_base[:, order])
+        slope, curvature = (each[:, order] + pseudocounts[order] for each in pooled.information(point))
+        density = blocks.sum(pooled.terms(point)[:, order] + pseudocounts[order] * within)
+        return within, density, newton_base(blocks, within, slope, curvature)[0], _WIDENED * curvature
+
+    old, old_density, *forward = seen_from(values.log_base)
+    proposal = np.empty_like(values.log_base)
+    proposal[:, order] = (scaled_draws(blocks, forward[0], forward[1], rng) + values.log_base[:, order] - old).clip(
+        -300
+    )
+    new, new_density, *backward = seen_from(proposal)
+    log_odds = (
+        new_density
+        - old_density
+        + log_scaled_density(blocks, old, *backward)
+        - log_scaled_density(blocks, new, *forward)
+    )
+    is_kept = (log_odds < -rng.standard_exponential(log_odds.shape))[:, blocks.table]
+    proposal[:, order] = np.where(is_kept, values.log_base[:, order], proposal[:, order])
     if prior.dirichlet is not None and not prior.on_spread:
         return proposal
-    new, old = (
-        prior.log_density(each, log_concentration) - layout.sum(prior.pseudocounts * each)
-        for each in (proposal, log_base)
+    # The rest of the prior is not a product over the blocks, so it judges each table's move as a whole.
+    after, before = (
+        prior.log_density(each, values.log_concentration) - layout.sum(pseudocounts * each)
+        for each in (proposal, values.log_base)
     )
-    return np.where((new > old - rng.standard_exponential(layout.tables))[layout.table], proposal, log_base)
+    return np.where(
+        (after > before - rng.standard_exponential(after.shape))[:, layout.table], proposal, values.log_base
+    )

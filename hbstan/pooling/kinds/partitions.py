@@ -35,9 +35,27 @@ def representative(assignment: Array) -> Array:
     partition = canonical(candidates[[np.argmin(losses)]])[0]
     # One draw has strays of its own, so let each item move to the part that it is most often with.
     own = partition[:, None] == np.arange(partition.max() + 1)
-    company = sum(_overlaps(row, partition).T[row] for row in candidates) / len(candidates) - own
+    company = _company(candidates, partition) - own
     gain = company - (own.sum(axis=0) - own) / 2
     return canonical(np.where(gain.max(axis=1) > gain[own] + 1, gain.argmax(axis=1), partition)[None])[0]
+
+
+def without_fleeting(assignment: Array, partition: Array, min_share: float) -> Array:
+    """Dissolve each small part that most draws lack. Its items join the parts that they are most often with."""
+    draws, sizes = assignment[evenly(len(assignment), budgets.CANDIDATE_PARTITIONS)], np.bincount(partition)
+    presence = np.mean([_mostly_same(_overlaps(row, partition)).any(axis=1) for row in draws], axis=0)
+    is_kept = (sizes > min_share * len(partition)) | (presence > 0.5) | (sizes == sizes.max())
+    closest = np.where(is_kept, _company(draws, partition) / sizes, -1).argmax(axis=1)
+    return canonical(np.where(is_kept[partition], partition, closest)[None])[0]
+
+
+def _company(assignment: Array, partition: Array) -> Array:
+    """(items, parts): how many of each part's items share an item's label, on average."""
+    return np.asarray(sum(_overlaps(row, partition).T[row] for row in assignment)) / len(assignment)
+
+
+def _mostly_same(overlaps: Array) -> Array:
+    return 2 * overlaps > np.maximum(overlaps.sum(axis=0), overlaps.sum(axis=1, keepdims=True))
 
 
 def _overlaps(labels: Array, partition: Array, slots: int = 0) -> Array:
@@ -58,11 +76,10 @@ def part_counts(assignment: Array, min_share: float = 0) -> Array:
 
 def lasting_counts(assignment: Array, partition: Array, min_share: float) -> Array:
     """As `part_counts`, and also any smaller part that is mostly the same as one of the partition's."""
-    sizes, counts = np.bincount(partition)[:, None], []
+    counts = []
     for row in assignment:
         overlaps = _overlaps(row, partition)
-        own = overlaps.sum(axis=0)
-        counts.append(((own > min_share * len(row)) | (2 * overlaps > np.maximum(own, sizes)).any(axis=0)).sum())
+        counts.append(((overlaps.sum(axis=0) > min_share * len(row)) | _mostly_same(overlaps).any(axis=0)).sum())
     return np.array(counts)
 
 
