@@ -20,6 +20,7 @@ from hbstan.mcmc.draws import Run
 Output = dict[str, Array]
 Monitor = Callable[[Output], tuple[Sequence[str], Array]]
 _MOST_THINNING = 32
+_THINNING_TO_JUDGE = 4  # from which chains that show no hope of passing are stopped
 _STATS = {
     "lp__": "lp",
     "accept_stat__": "acceptance_rate",
@@ -160,6 +161,9 @@ def sweep_until_mixed(
                         records.append(record())
             diagnostics = diagnose("gibbs", names, watch(records).reshape(settings.chains, settings.draws, -1))
             yield records, Run(diagnostics, {"lp": end_to_end(records, "lp").reshape(settings.chains, -1)})
+            hoped_for = diagnostics.table["ess_bulk"].min() * _MOST_THINNING / thin
+            if thin >= _THINNING_TO_JUDGE and hoped_for < STRICT.ess:
+                return
             records, first, thin = records[1::2], last, 2 * thin
 
     return first_to_pass(stretches(), settings.can_pass())

@@ -9,6 +9,7 @@ from hbstan.pooling.dirichlet.scaled import log_scaled_density, newton_base, sca
 from hbstan.pooling.kinds.pools import Pooled
 
 _BLOCK_LEVELS = 40  # more, accepted together, would seldom be
+_WIDEST_STEP = 4.0  # in a log concentration, whose upper tail is long
 _WIDENED = 0.92  # a proposal's shapes, so that its tails are no shorter than the posterior's
 
 
@@ -39,7 +40,7 @@ def redraw(
 def _steps(information: Array, rng: np.random.Generator) -> Array:
     """That information is right if the groups differ a lot. Wider steps, now and then, serve when they are alike."""
     width = 3 / np.sqrt(2 + information)
-    return width ** (1 - rng.random(width.shape) ** 3) * rng.standard_normal(width.shape)
+    return width * (_WIDEST_STEP / width) ** rng.random(width.shape) ** 2 * rng.standard_normal(width.shape)
 
 
 def _with_the_base_held(pooled: Pooled, values: Hyperparameters, rng: np.random.Generator) -> Hyperparameters:
