@@ -12,8 +12,9 @@ from hbstan.mcmc.draws import Run
 from hbstan.mcmc.sampling import Settings, end_to_end, sweep_until_mixed
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior
+from hbstan.pooling.dirichlet.likelihood import with_totals
 from hbstan.pooling.kinds.gibbs import redraw
-from hbstan.pooling.kinds.pools import Pools
+from hbstan.pooling.kinds.pools import NodeGrid
 
 _WARMUP = 300
 
@@ -49,6 +50,7 @@ class _Chains:
         levels = np.split(objects.indices, objects.indptr[1:-1])
         self.columns = [np.append(each, layout.levels + layout.table[each]) for each in levels]
         self.counts = np.zeros((settings.chains, layout.levels + layout.tables, size + 1))
+        self.grid = NodeGrid(layout, np.arange(size + 1.0), with_totals(objects, layout).sum(axis=0))
         self.sizes = np.zeros((settings.chains, size + 1))
         self.assignment = np.full((settings.chains, size), -1)
         self.slots, self.watched = 1, evenly(size, 8)
@@ -76,11 +78,8 @@ class _Chains:
             self._move(row, 1)
             self.slots = max(self.slots, self.assignment[:, row].max() + 2)
         self.slots = self.assignment.max() + 2
-        chain, category = np.nonzero(self.sizes)
-        pools = Pools(sparse.csr_array(self.counts[chain, : self.layout.levels, category]), self.layout)
-        self.values, self.log_likelihood = redraw(
-            pools.of_labels(chain, len(self.chains)), self.prior, self.values, self.rng
-        )
+        pooled = self.grid.pooled(self.counts[..., : self.slots])
+        self.values, self.log_likelihood = redraw(pooled, self.prior, self.values, self.rng)
 
     def record(self) -> dict[str, Array]:
         theirs = np.take_along_axis(self.sizes, self.assignment[:, self.watched], axis=1)

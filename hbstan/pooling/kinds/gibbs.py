@@ -24,7 +24,7 @@ def redraw(
     if prior.fixed_concentration is not None:
         return values, likelihood.sum(axis=1)
     density = likelihood + prior.log_density(values.log_base, values.log_concentration)
-    for propose in (_with_the_base_held, _with_rare_shapes_held if prior.fixed_base is None else _with_the_base_held):
+    for propose in [_with_the_base_held] * 2 + [_with_rare_shapes_held] * (prior.fixed_base is None):
         proposal = propose(pooled, values, rng)
         proposed = pooled.log_likelihood(proposal)
         proposed_density = proposed + prior.log_density(proposal.log_base, proposal.log_concentration)
@@ -44,14 +44,14 @@ def _steps(information: Array, rng: np.random.Generator) -> Array:
 
 
 def _with_the_base_held(pooled: Pooled, values: Hyperparameters, rng: np.random.Generator) -> Hyperparameters:
-    layout = pooled.pools.layout
+    layout = pooled.grid.layout
     step = _steps(layout.sum(pooled.present[:, : layout.levels]) - pooled.present[:, layout.levels :], rng)
     return Hyperparameters(values.log_base, (values.log_concentration + step).clip(-200, 200))
 
 
 def _with_rare_shapes_held(pooled: Pooled, values: Hyperparameters, rng: np.random.Generator) -> Hyperparameters:
     """Only the commonest level's shape moves. Where one level dominates, that is the direction that is least known."""
-    layout, totals = pooled.pools.layout, pooled.level_total
+    layout, totals = pooled.grid.layout, pooled.level_total
     is_commonest = totals == np.maximum.reduceat(totals, layout.starts, axis=1)[:, layout.table]
     moved = values.log_base + is_commonest * _steps(pooled.present[:, layout.levels :], rng)[:, layout.table]
     log_growth = np.log(layout.sum(np.exp(moved)))

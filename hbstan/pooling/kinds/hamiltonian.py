@@ -107,7 +107,7 @@ class Glide:
         held = self.reference.shares.sum(axis=0).clip(1e-12, 1 - 1e-12)  # strays hold the rest of each group
         log_rest = log_total + np.log(1 / held - 1)
         nudged = self.centre + _NUDGE * np.eye(size + 1, size).reshape(-1, *self.centre.shape)
-        width = len(self.centre) * (self.pools.groups + len(self.pools.column))
+        width = len(self.centre) * (self.pools.groups + self.pools.nodes)
         gradients = np.vstack([self._loss(nudged[rows], log_rest)[1] for rows in blocks(size + 1, width)])
         change = (gradients[:-1] - gradients[-1]) / _NUDGE
         return (change + change.T) / 2

@@ -25,7 +25,7 @@ class SplitMerge:
     def __init__(self, pools: Pools, prior: Hyperprior, partition: PartitionPrior, rng: np.random.Generator) -> None:
         self.pools, self.prior, self.partition, self.rng = pools, prior, partition, rng
         # Among few groups the same sets come up again and again. They are keyed by the bytes of their masks.
-        remembered = functools.lru_cache(_REMEMBERED_CELLS // (pools.groups + len(pools.column)) + 1)
+        remembered = functools.lru_cache(_REMEMBERED_CELLS // (pools.groups + pools.nodes) + 1)
         self._fitted, self._launched = remembered(self._fit), remembered(self._launch)
 
     def step(self, assignment: Array, kinds: Hyperparameters) -> None:
