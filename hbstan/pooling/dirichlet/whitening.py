@@ -12,6 +12,7 @@ from hbstan.pooling.dirichlet.hyperprior import Hyperprior
 from hbstan.pooling.dirichlet.likelihood import Statistics
 
 WELL_DETERMINED = 0.15  # the sd of a log concentration whose posterior is close to normal
+_MOST_ROUNDS = 30
 _WIDEST = 2.0  # no approximate standard deviation, on a log scale, is taken to be larger
 
 
@@ -23,7 +24,7 @@ class Mode:
     free_sd: Array
 
 
-def find_mode(statistics: Statistics, prior: Hyperprior, rounds: int = 30, grid_step: float = 2.0) -> Mode:
+def find_mode(statistics: Statistics, prior: Hyperprior) -> Mode:
     """Alternate an EM step on the base with a Newton step on the concentration, for all tables at once."""
     layout = prior.layout
     pseudo = prior.pseudocounts
@@ -43,9 +44,9 @@ def find_mode(statistics: Statistics, prior: Hyperprior, rounds: int = 30, grid_
     log_base, free, sd = layout.log_normalised(start), np.zeros(layout.tables), np.full(layout.tables, 0.5)
     learnt = prior.fixed_concentration is None
     if learnt:  # a few large groups among many small ones can give two modes
-        grid = np.arange(-8.0, 24.0, grid_step)
+        grid = np.arange(-8.0, 24.0, 2.0)
         free = grid[np.argmax([density(log_base, free + point) for point in grid], axis=0)]
-    for _ in range(rounds):
+    for _ in range(_MOST_ROUNDS):
         previous = log_base
         log_base, precision = base_step(log_base, free)
         step = np.zeros(layout.tables)

@@ -14,7 +14,7 @@ from hbstan.mcmc.draws import medians
 from hbstan.mcmc.sampling import Settings, label_rng
 from hbstan.pooling import conflicts
 from hbstan.pooling.dirichlet.options import CountPrior
-from hbstan.pooling.kinds.fit import GroupedFit, KindOptions, check_can_have_kinds
+from hbstan.pooling.kinds.fit import GroupedFit, KindOptions, check_can_have_kinds, refuse_fitted_prior
 from hbstan.pooling.kinds.point import compare_numbers
 from hbstan.tables import counts, frames, labels
 from hbstan.tables.labels import label_texts
@@ -60,8 +60,7 @@ class BagsFit(GroupedFit):
         return pd.DataFrame(self.kind_probabilities(matrix), index, self.kind_labels)
 
     def compare_kinds(self, most: int, prior: CountPrior) -> pd.DataFrame:
-        if prior.past_fits():
-            raise OptionError("A fitted model can be the prior only when there is one kind.")
+        refuse_fitted_prior(prior)
         every, hyperprior = self.distributions()[0], prior.over(self.levels)
         check_can_have_kinds(hyperprior, len(self.groups))
         return compare_numbers(every.counts, hyperprior, most, every.log_orderings().sum(), self.settings.rng())

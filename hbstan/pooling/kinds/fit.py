@@ -73,8 +73,8 @@ class GroupedFit(Fit):
         check_choice("method", options.method, ("nuts", "empirical_bayes"))
         features, levels, groups = _features(columns), [tally.levels for tally in tallies], tallies[0].groups
         matrix, prior, past = counts.side_by_side(tallies), options.prior.over(levels), options.prior.past_fits()
-        if past and (options.kinds != 1 or known_kinds is not None):
-            raise OptionError("A fitted model can be the prior only when there is one kind.")
+        if options.kinds != 1 or known_kinds is not None:
+            refuse_fitted_prior(options.prior)
         if options.kinds != 1:
             partition_prior = _partition_prior(options, prior, known_kinds, len(groups))
             if options.method == "nuts":
@@ -318,6 +318,11 @@ def _partition_prior(options: KindOptions, prior: Hyperprior, known_kinds: Tally
         raise OptionError(f"Kinds are either learnt or known, so {option('kinds')} cannot go with {option('kind')}.")
     check_can_have_kinds(prior, groups)
     return PartitionPrior(check_between("kind_concentration", options.kind_concentration, 0, 100), limit)
+
+
+def refuse_fitted_prior(prior: CountPrior) -> None:
+    if prior.past_fits():
+        raise OptionError("A fitted model can be the prior only when there is one kind.")
 
 
 def check_can_have_kinds(prior: Hyperprior, groups: int) -> None:

@@ -4,7 +4,6 @@ Kinds that both have are shifted by the difference between their modes. The othe
 """
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.special import gammaln
 
 from hbstan.arrays import Array, log_gamma_draws
@@ -14,7 +13,7 @@ from hbstan.pooling.kinds.approximation import Approximation
 from hbstan.pooling.kinds.partition_prior import PartitionPrior
 from hbstan.pooling.kinds.pools import Pools
 from hbstan.pooling.kinds.search import Mixture
-from hbstan.pooling.kinds.slots import Slots
+from hbstan.pooling.kinds.slots import Slots, best_pairing
 
 
 class Jump:
@@ -29,7 +28,7 @@ class Jump:
     ) -> None:
         self.pools, self.prior, self.partition, self.chains, self.rng = pools, prior, partition, chains, rng
         self.fewer, more = sorted(rivals, key=len)
-        paired = linear_sum_assignment(self.fewer.shares @ more.shares.T, maximize=True)[1]
+        paired = best_pairing(self.fewer.shares @ more.shares.T)
         unpaired = np.setdiff1d(np.arange(len(more)), paired)
         self.more, self.shared, self.extra = more.taken(np.append(paired, unpaired)), len(paired), len(unpaired)
         if self.extra:

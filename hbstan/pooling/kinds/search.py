@@ -119,17 +119,18 @@ class Search:
             self.found[kinds] = unlike(_best_first([*self.found.get(kinds, []), *finalists]))[:_FINALISTS]
 
     def _starts(self, found: list[Mixture]) -> Iterator[Array]:
-        """Shares with one more kind. It takes the groups that prefer a random one's own fit, or half of an old kind."""
+        """Shares with one more kind. It takes the groups that prefer a random one's own fit."""
+        fits = [(each.shares * self.pools.log_likelihoods(each.values)).sum(axis=0) for each in found]
         for number in range(budgets.KIND_CANDIDATES.count_for(self.pools.cost)):
-            mixture = found[number // 2 % len(found) if number % 4 == 3 else 0]
-            shares, fit = mixture.shares, self.pools.log_likelihoods(mixture.values)
+            parent = number // 2 % len(found) if number % 4 == 3 else 0
+            mixture, shares = found[parent], found[parent].shares
             kind = self.rng.choice(len(shares), p=np.sqrt(mixture.sizes) / np.sqrt(mixture.sizes).sum())
             seed = self.rng.choice(self.pools.groups, p=shares[kind] / mixture.sizes[kind])
             near = shares[kind] * (3 / mixture.sizes[kind])
             near[seed] += 3
             own = Approximation.of(self.pools.pooled(near[None]), self.prior, 1, mixture.values.taken([kind])).centre
             own = Hyperparameters(own.log_base, mixture.values.log_concentration[[kind]])
-            gain = self.pools.log_likelihoods(own)[0] - (shares * fit).sum(axis=0)
+            gain = self.pools.log_likelihoods(own)[0] - fits[parent]
             bar = np.quantile(gain, self.rng.uniform(0.5, 0.9), weights=shares[kind], method="inverted_cdf")
             moves = gain > bar
             moves[seed] = True

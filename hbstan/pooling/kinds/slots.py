@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from hbstan.arrays import Array, log_sum_exp
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
@@ -11,6 +10,13 @@ from hbstan.pooling.kinds.pools import Pools
 from hbstan.pooling.kinds.search import Mixture
 
 NO_WEIGHT = -1e200  # the log weight of a slot that holds no kind
+
+
+def best_pairing(overlaps: Array) -> Array:
+    """A column of its own for each row, with the most overlap in all."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and most fits learn no kinds
+
+    return linear_sum_assignment(overlaps, maximize=True)[1]
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Slots:
         """
         shares = np.exp((self.scores - self.log_totals()[:, None]).clip(-100))
         overlaps = np.where(self.log_weight[..., None] > NO_WEIGHT, shares @ mixture.shares.T, -1)
-        return np.array([linear_sum_assignment(each.T, maximize=True)[1] for each in overlaps])
+        return np.array([best_pairing(each.T) for each in overlaps])
 
     def taken(self, positions: Array) -> Slots:
         where = np.arange(len(positions))[:, None], positions
