@@ -19,8 +19,25 @@ class Run:
     diagnostics: Diagnostics
     stats: dict[str, Array] = field(default_factory=dict)
 
+    @staticmethod
+    def joined(runs: list[Run]) -> Run:
+        """Of independent parts of one fit. The sampler's statistics are those of the first that was sampled."""
+        first, *_ = runs = sorted(runs, key=lambda run: not run.stats)
+        parts = [run.diagnostics for run in runs]
+        diagnostics = replace(
+            first.diagnostics,
+            table=pd.concat([part.table for part in parts]),
+            divergences=sum(part.divergences for part in parts),
+            problems=[problem for part in parts for problem in part.problems],
+            notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        )
+        return Run(diagnostics, first.stats)
+
     def with_problems(self, problems: list[str]) -> Run:
         return Run(replace(self.diagnostics, problems=[*self.diagnostics.problems, *problems]), self.stats)
+
+    def with_note(self, note: str) -> Run:
+        return Run(replace(self.diagnostics, notes=[*self.diagnostics.notes, note]), self.stats)
 
 
 def unsampled(method: str, *notes: str) -> Run:

@@ -42,7 +42,7 @@ def _unsettled(log_likelihood: Any) -> Any:
 def _labelled(variable: Variable, chains: int, draws: int) -> Any:
     import xarray as xr
 
-    values = variable.values if len(variable.values) == draws else np.repeat(variable.values, draws, axis=0)
+    values = variable.values if len(variable.values) > 1 else np.repeat(variable.values, draws, axis=0)
     values = values.reshape(chains, -1, *values.shape[1:])
     coords = {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
     for dim, labels in variable.dims.items():

@@ -17,7 +17,7 @@ from hbstan.pooling.dirichlet import plain
 from hbstan.pooling.dirichlet.options import CountPrior, Past
 from hbstan.pooling.kinds import partitions
 from hbstan.pooling.kinds.bags import BagsFit, fit_bags
-from hbstan.pooling.kinds.fit import KindOptions
+from hbstan.pooling.kinds.options import KindOptions
 from hbstan.priors import BetaConjugate
 from hbstan.reports import plot_sets, plots
 from hbstan.reports.plot_sets import Plots
@@ -91,7 +91,7 @@ class DirichletMultinomial(Model[BagsFit]):
 
     def fit(
         self,
-        data: Tables,
+        data: Tables | None,
         *,
         group: Labels | None = None,
         level: Label | None = None,
@@ -103,9 +103,10 @@ class DirichletMultinomial(Model[BagsFit]):
         Parameters
         ----------
         data
-            The counts, which may come as a Dask DataFrame or an iterator of tables.
+            The counts, which may come as a Dask DataFrame or an iterator of tables. None fits the prior alone.
         group
-            The column of labels; by default, the index. A group's rows are added up.
+            The column of labels; by default, the index. A group's rows are added up. Several columns nest the groups,
+            outermost first.
         level, count
             For long form: the column of levels and, unless each row is one observation, that of counts.
         kind
@@ -141,13 +142,15 @@ class DirichletMultinomial(Model[BagsFit]):
         return self._keep(fit_bags(data, columns, self._kind_options(), self._settings(), self._fit))
 
     @result
-    def summary(self, groups: Groups | None = None, *, interval: float = 0.95) -> pd.DataFrame:
+    def summary(self, groups: Groups | None = None, *, by: Label | None = None, interval: float = 0.95) -> pd.DataFrame:
         """For each group and level: `count`, `raw` share, posterior `mean`, `sd`, `lower` and `upper`.
 
         Parameters
         ----------
         groups
             One label, several, or a table with the group columns; by default, all.
+        by
+            For nested groups, an outer tier to list instead.
         interval
             The probability of each central interval.
 
@@ -156,7 +159,7 @@ class DirichletMultinomial(Model[BagsFit]):
         DataFrame
             A row per group and level.
         """
-        return self._fit.level_summary(groups, interval)
+        return self._fit.level_summary(groups, interval, by=by)
 
     @result
     def predict_proba(self, groups: Groups | None = None, *, allow_new: bool = False) -> pd.DataFrame:
@@ -167,7 +170,7 @@ class DirichletMultinomial(Model[BagsFit]):
         groups
             One label, several, or a table with the group columns; by default, all.
         allow_new
-            Give an unknown group the population's distribution, in place of an error.
+            Give an unknown group the population's distribution, or that of its outer group, in place of an error.
 
         Returns
         -------
@@ -192,7 +195,7 @@ class DirichletMultinomial(Model[BagsFit]):
         DataFrame
             New groups x levels; each row sums to 1.
         """
-        return self._fit.predict_new(data, kind)
+        return self._fit.predict_new(data, kind, self._kind_options())
 
     @result
     def log_probability(self, data: Table, *, group: Label | None = None, kind: Label | None = None) -> pd.Series:
@@ -404,7 +407,7 @@ class DirichletMultinomial(Model[BagsFit]):
         DataFrame
             A row per statistic: `observed`, its replicates' `lower` and `upper`, and `p_value`.
         """
-        return self._fit.distributions()[0].check(self.seed_)
+        return self._fit.check()
 
     @property
     def columns_(self) -> dict[str, Any]:

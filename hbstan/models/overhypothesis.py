@@ -1,5 +1,6 @@
 """Objects in categories, with a concentration and a base for each feature."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import pandas as pd
@@ -14,8 +15,9 @@ from hbstan.models.base import Model, result
 from hbstan.pooling.dirichlet import plain
 from hbstan.pooling.dirichlet.options import CountPrior
 from hbstan.pooling.kinds import partitions
-from hbstan.pooling.kinds.fit import KindOptions
+from hbstan.pooling.kinds.curve import learning_curve
 from hbstan.pooling.kinds.objects import ObjectsFit, fit_more_objects, fit_objects
+from hbstan.pooling.kinds.options import KindOptions
 from hbstan.reports import plot_sets, plots
 from hbstan.reports.plot_sets import Plots
 from hbstan.tables import labels
@@ -29,16 +31,18 @@ class Overhypothesis(Model[ObjectsFit]):
     levels
         `{feature: possible values}`, for features with values that training may lack.
     base, concentration
-        Priors or fixed values, for each feature separately. The defaults are the paper's: `Dirichlet(1)` and
-        `Exponential(1)`.
+        A prior or a fixed value that each feature has separately, or `{feature: its own}`. The defaults are the
+        paper's: `Dirichlet(1)` and `Exponential(1)`.
     pseudocounts
-        Instead, a fixed prior count for every level.
+        Instead, a fixed prior count for every level, or `{feature: its own}`.
     kinds, kind_concentration
         1, the most kinds of category that there may be, or `"learn"` for a Chinese restaurant process.
     category_concentration
         That of the Chinese restaurant process over objects, when categories are discovered.
+    attention
+        The most features that the learner notices. They are drawn at random, so each seed is another learner.
     method
-        `"nuts"` or `"empirical_bayes"`. Learnt kinds and categories use Gibbs sampling.
+        `"nuts"` or `"empirical_bayes"`. Nested categories, and learnt kinds and categories, use Gibbs sampling.
     n_chains, n_draws, random_state
         Chains, draws over all chains, and the seed.
 
@@ -63,12 +67,13 @@ class Overhypothesis(Model[ObjectsFit]):
         self,
         *,
         levels: dict[Any, Any] | None = None,
-        base: Hyperparameter | None = None,
-        concentration: Hyperparameter | None = None,
-        pseudocounts: PerLabel | None = None,
+        base: Hyperparameter | Mapping[Any, Hyperparameter] | None = None,
+        concentration: Hyperparameter | Mapping[Any, Hyperparameter] | None = None,
+        pseudocounts: PerLabel | Mapping[Any, PerLabel] | None = None,
         kinds: int | str = 1,
         kind_concentration: float = 0.5,
         category_concentration: float = 1.0,
+        attention: int | None = None,
         method: str = "nuts",
         n_chains: int = 4,
         n_draws: int = 4000,
@@ -81,22 +86,29 @@ class Overhypothesis(Model[ObjectsFit]):
         self.kinds = kinds
         self.kind_concentration = kind_concentration
         self.category_concentration = category_concentration
+        self.attention = attention
         self.method = method
         self.n_chains = n_chains
         self.n_draws = n_draws
         self.random_state = random_state
 
     def fit(
-        self, data: Tables, *, group: Labels | None = None, features: Labels | None = None, kind: Label | None = None
+        self,
+        data: Tables | None,
+        *,
+        group: Labels | None = None,
+        features: Labels | None = None,
+        kind: Label | None = None,
     ) -> Self:
         """Fit to one row per object. Missing values are integrated out.
 
         Parameters
         ----------
         data
-            The rows, in a table, a Dask DataFrame or an iterator of tables.
+            The rows, in a table, a Dask DataFrame or an iterator of tables. None fits the prior alone, over `levels`.
         group
-            The column of categories, or None to discover them.
+            The column of categories, or None to discover them all; a missing one is discovered. Several columns nest
+            the categories, outermost first.
         features
             The columns to model; by default, all the others.
         kind
@@ -128,6 +140,46 @@ class Overhypothesis(Model[ObjectsFit]):
             return self.fit(data, **columns)
         return self._keep(fit_more_objects(self._fit, data, columns, self._kind_options(), self._settings()))
 
+    def learning_curve(
+        self,
+        trials: Table,
+        *,
+        group: Label,
+        features: Labels | None = None,
+        candidates: Table | None = None,
+        exemplar: Table | None = None,
+    ) -> pd.DataFrame:
+        """What a learner with these priors predicts before each trial, having seen only the earlier ones.
+
+        This needs no fit, and changes none. The learner knows the categories' names and the levels from the start.
+
+        Parameters
+        ----------
+        trials
+            One row per object, in the order shown.
+        group
+            The column of categories.
+        features
+            The columns to model; by default, all the others.
+        candidates, exemplar
+            A test to take before each trial, as in `choose`.
+
+        Returns
+        -------
+        DataFrame
+            A row per trial. `["probability"]` has each category's for that object, from even odds, and `["correct"]`
+            that of its own. `["coherence"]` has each feature's, as in `summary`, and `["candidate"]` the test's
+            probabilities. `["error"]` is the row's largest Monte Carlo error.
+
+        Examples
+        --------
+        >>> import hbstan as hb
+        >>> curve = hb.Overhypothesis(random_state=1).learning_curve(hb.example("shape_bias"), group="category")
+        >>> float(curve["correct"].iloc[0])
+        0.25
+        """
+        return learning_curve(trials, group, features, (candidates, exemplar), self._kind_options(), self._settings())
+
     @result
     def summary(self, *, interval: float = 0.95) -> pd.DataFrame:
         """Each feature's concentration (`median`, `lower`, `upper`) and `coherence`, for each kind.
@@ -142,13 +194,15 @@ class Overhypothesis(Model[ObjectsFit]):
         Returns
         -------
         DataFrame
-            A row per feature, or per kind and feature.
+            A row per feature, or per kind or tier and feature.
         """
-        coherence = (1 / (1 + self._fit.profiles.concentration)).mean(axis=0).ravel()
+        coherence = (1 / (1 + self._fit.variables()["concentration"].values)).mean(axis=0).ravel()
         return self._fit.concentrations(interval).assign(coherence=coherence)
 
     @result
-    def distribution(self, feature: Label, groups: Groups | None = None, *, interval: float = 0.95) -> pd.DataFrame:
+    def distribution(
+        self, feature: Label, groups: Groups | None = None, *, by: Label | None = None, interval: float = 0.95
+    ) -> pd.DataFrame:
         """Each category's distribution over one feature's levels, with intervals.
 
         Parameters
@@ -157,6 +211,8 @@ class Overhypothesis(Model[ObjectsFit]):
             The feature's name.
         groups
             One label, several, or a table with the group columns; by default, all.
+        by
+            For nested categories, an outer tier to list instead.
         interval
             The probability of each central interval.
 
@@ -165,7 +221,7 @@ class Overhypothesis(Model[ObjectsFit]):
         DataFrame
             A row per category and level: `count`, `raw`, `mean`, `sd`, `lower` and `upper`.
         """
-        return self._fit.level_summary(groups, interval, labels.position_of(self._fit.features, feature, "feature"))
+        return self._fit.level_summary(groups, interval, labels.position_of(self._fit.features, feature, "feature"), by)
 
     @result
     def choose(
@@ -184,7 +240,7 @@ class Overhypothesis(Model[ObjectsFit]):
         group
             A fitted category.
         exemplar
-            Instead, the objects of a new category.
+            Instead, the objects of a new category. If categories are nested, its outer columns say where it belongs.
         kind
             That new category's kind, if it is known.
 
@@ -197,38 +253,48 @@ class Overhypothesis(Model[ObjectsFit]):
 
     @result
     def categories(self) -> pd.Series:
-        """Each object's discovered category, in the partition that best agrees with `same_category()`.
+        """Each unlabelled object's category, in the partition that best agrees with `same_category()`.
 
         Returns
         -------
         Series
-            By object; categories are numbered from 1.
+            By object; categories are numbered from 1. If some objects have labels, it is the likeliest label, or
+            `"(new 1)"` and so on.
         """
-        drawn, objects = self._fit.discovered()
-        return pd.Series(partitions.representative(drawn) + 1, objects, name="category")
+        return self._fit.discovery().representative()
+
+    @result
+    def category_probabilities(self) -> pd.DataFrame:
+        """Where only some objects have labels, the probability that each of the others is in each category.
+
+        Returns
+        -------
+        DataFrame
+            Unlabelled objects x the labelled categories, and then `"(new)"` for any other.
+        """
+        return self._fit.discovery().probabilities()
 
     @result
     def same_category(self) -> pd.DataFrame:
-        """The probability that each pair of objects is in one discovered category.
+        """The probability that each pair of unlabelled objects is in one category.
 
         Returns
         -------
         DataFrame
             Objects x objects.
         """
-        drawn, objects = self._fit.discovered()
-        return pd.DataFrame(partitions.together(drawn), objects, objects)
+        return self._fit.discovery().together()
 
     @result
     def n_categories(self) -> pd.Series:
-        """The probability of each number of discovered categories.
+        """The probability of each number of categories, labelled and discovered.
 
         Returns
         -------
         Series
             By the number of categories.
         """
-        return partitions.count_probabilities(partitions.part_counts(self._fit.discovered()[0]), "categories")
+        return self._fit.discovery().numbers()
 
     @result
     def same_kind(self, groups: Groups | None = None) -> pd.DataFrame:
@@ -303,7 +369,7 @@ class Overhypothesis(Model[ObjectsFit]):
         DataFrame
             A row per statistic: `observed`, its replicates' `lower` and `upper`, and `p_value`.
         """
-        return self._fit.distributions()[0].check(self.seed_)
+        return self._fit.check()
 
     @property
     def columns_(self) -> dict[str, Any]:
@@ -313,9 +379,9 @@ class Overhypothesis(Model[ObjectsFit]):
         prior = CountPrior(
             self.base, self.concentration, self.pseudocounts, default_concentration=priors.Exponential(1)
         )
-        return KindOptions(
-            prior, self.levels, self.kinds, self.kind_concentration, self.method, self.category_concentration
-        )
+        kinds = self.kinds, self.kind_concentration
+        options = KindOptions(prior, self.levels, *kinds, self.method, self.category_concentration, self.attention)
+        return options.for_features(self._fit.features if self._fitted else [])
 
     def _evidence(self) -> Evidence:
         if self._fit.objects is not None:

@@ -116,17 +116,7 @@ def side_by_side(tallies: Sequence[Tally]) -> sparse.csr_array:
     return sparse.hstack([tally.counts for tally in tallies], format="csr")
 
 
-def count_objects(data: Any, group: Any, features: Any, kind: Any) -> list[Tally]:
-    """A tally per feature, and then one of kinds if they are known."""
-    if group is None and is_chunked(data):
-        raise OptionError("Data in chunks or partitions need group=, the column of categories.")
-
-    def counted(frame: pd.DataFrame) -> list[Tally]:
-        if group is None:
-            groups = (np.arange(len(frame)), frame.index if frame.index.is_unique else pd.RangeIndex(len(frame)))
-        else:
-            groups = labels.encode(frame, frames.names_of(group))
-        kinds = [] if kind is None else [Tally.of(groups, labels.required(frames.column(frame, kind)))]
-        return [*count_features(frame, groups, frames.names_of(features)), *kinds]
-
-    return reduce_chunks(data, counted, add_each)
+def aligned(tallies: Sequence[Tally], features: Sequence[Any], levels: Sequence[pd.Index]) -> sparse.csr_array:
+    """Other counts, over these levels. A lone table's feature is None."""
+    parts = zip(tallies, features, levels, strict=True)
+    return side_by_side([declared(tally, "the table" if name is None else name, known) for tally, name, known in parts])

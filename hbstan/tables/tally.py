@@ -35,6 +35,10 @@ class Tally:
             counts.eliminate_zeros()
         return Tally(group_labels, level_labels, counts)
 
+    @staticmethod
+    def empty(name: Any = None) -> Tally:
+        return Tally(pd.Index([], name="group"), pd.Index([], name=name), sparse.csr_array((0, 0)))
+
     def regrouped(self, codes: Array, groups: pd.Index) -> Tally:
         """The same counts, with each row added to the group that `codes` gives."""
         cells = self.counts.tocoo()

@@ -19,6 +19,8 @@ from hbstan.pooling.dirichlet.likelihood import GroupLikelihood
 from hbstan.pooling.family import pooling, updated
 from hbstan.pooling.posterior import GroupPosterior
 
+_ENOUGH_DRAWS = 100
+
 
 @dataclass(frozen=True)
 class Distributions:
@@ -32,8 +34,13 @@ class Distributions:
 
     @staticmethod
     def of_one_kind(layout: Layout, counts: sparse.csr_array, values: Hyperparameters) -> Distributions:
-        assignment = np.zeros((1, counts.shape[0]), dtype=np.intp)
-        return Distributions(layout, counts, values.taken((slice(None), None)), np.ones((len(values), 1)), assignment)
+        known = np.zeros(counts.shape[0], dtype=np.intp)
+        return Distributions.of_known_kinds(layout, counts, values.taken((slice(None), None)), known)
+
+    @staticmethod
+    def of_known_kinds(layout: Layout, counts: sparse.csr_array, values: Hyperparameters, kind: Array) -> Distributions:
+        draws, slots = values.log_base.shape[:2]
+        return Distributions(layout, counts, values, np.full((draws, slots), 1 / slots), kind[None])
 
     def __len__(self) -> int:
         return self.counts.shape[0]
@@ -59,6 +66,8 @@ class Distributions:
         draws = evenly(len(self.values), most)
         if self.assignment is not None and len(self.assignment) > 1:
             return self.at(draws)
+        if len(draws) == len(self.values):
+            return self
         values = self.values.thinned(most) if self.weight.shape[1] == 1 else self.values.taken(draws)
         return replace(
             self,
@@ -73,8 +82,18 @@ class Distributions:
         flat = self._flat()
         return GroupLikelihood(counts, self.layout)(flat.log_base, flat.log_concentration).T
 
-    def _blocks(self) -> Iterator[tuple[slice, Distributions]]:
-        return ((block, self.taken(block)) for block in blocks(len(self), self.weight.size, budgets.DRAW_CELLS))
+    def _blocks(self) -> Iterator[tuple[Array, Distributions]]:
+        """Some groups at a time. Groups of a known kind come with that kind alone."""
+        kinds = [(np.arange(len(self)), self)]
+        if self.assignment is not None and len(self.assignment) == 1 and self.weight.shape[1] > 1:
+            members = pd.Series(self.assignment[0]).groupby(self.assignment[0]).indices
+            kinds = [(rows, self._alone(slot, rows)) for slot, rows in members.items()]
+        for rows, kind in kinds:
+            for block in blocks(len(rows), kind.weight.size, budgets.DRAW_CELLS):
+                yield rows[block], kind.taken(block)
+
+    def _alone(self, slot: int, rows: Array) -> Distributions:
+        return Distributions.of_one_kind(self.layout, self.counts[rows], self.values.taken((slice(None), slot)))
 
     def membership(self) -> Array:
         """(groups, draws x slots): the probability of each set of hyperparameters."""
@@ -87,16 +106,15 @@ class Distributions:
 
     def means(self, held_out: float = 0) -> Array:
         """(groups, levels), each as it would be with `held_out` fewer counts of that level."""
-        flat, result = self._flat(), np.empty(self.counts.shape)
-        base, concentration = flat.base, flat.concentration
-        for block, part in self._blocks():
+        result = np.empty(self.counts.shape)
+        for rows, part in self._blocks():
             membership, counts = part.membership(), part.counts.toarray()
+            base, concentration = part._flat().base, part._flat().concentration
             for table, total in enumerate((self.layout.sum(counts).T - held_out).clip(0)):
                 span, size = self.layout.span(table), concentration[:, table] + total[:, None]
                 pooled = (membership * pooling(concentration[:, table], total[:, None])) @ base[:, span]
-                result[block, span] = pooled + (counts[:, span] - held_out).clip(0) * (membership / size).sum(
-                    axis=1, keepdims=True
-                )
+                own = (counts[:, span] - held_out).clip(0) * (membership / size).sum(axis=1, keepdims=True)
+                result[rows, span] = pooled + own
         return result
 
     def estimates(self, estimate: str) -> Array:
@@ -112,13 +130,28 @@ class Distributions:
         counts = np.where(self.layout.sum(counts)[:, table] > 0, counts, fallback)
         return counts / self.layout.sum(counts)[:, table]
 
+    def _gains(self, further: sparse.csr_array) -> Iterator[tuple[Array, Array]]:
+        """For some groups at a time, the log of `membership` times the probability of their further counts."""
+        for rows, part in self._blocks():
+            with np.errstate(divide="ignore"):
+                log_weight = np.log(part.membership())
+            yield (
+                rows,
+                log_weight + part._log_likelihood(part.counts + further[rows]) - part._log_likelihood(part.counts),
+            )
+
     def log_probability(self, further: sparse.csr_array) -> Array:
         """Of one ordering of each group's further counts."""
         result = np.empty(len(self))
-        for block, part in self._blocks():
-            gain = self._log_likelihood(part.counts + further[block]) - self._log_likelihood(part.counts)
-            result[block] = logsumexp(gain, axis=1, b=part.membership())
+        for rows, gain in self._gains(further):
+            result[rows] = logsumexp(gain, axis=1)
         return result
+
+    def has_enough_draws(self, further: sparse.csr_array | None = None) -> bool:
+        """Whether new groups' counts, and any further ones, leave enough draws in effect when they reweight them."""
+        gains = self._gains(0 * self.counts if further is None else further)
+        fewest = min(1 / (softmax(gain, axis=1) ** 2).sum(axis=1).max() for _, gain in gains)
+        return bool(fewest >= min(_ENOUGH_DRAWS, len(self.values) / 10))
 
     def object_log_probability(self, objects: sparse.csr_array, group: Array) -> Array:
         """That each object, with at most one level per table, is the next of its `group`."""
@@ -147,10 +180,8 @@ class Distributions:
         """(groups, draws), with each group's distribution integrated out, and its kind too unless that is known."""
         result = np.empty((len(self), len(self.values)))
         for block, part in self._blocks():
-            known = part.assignment is not None and len(part.assignment) == 1
-            each = self._log_likelihood(part.counts).reshape(len(part), *self.weight.shape)
-            weight = part.membership().reshape(each.shape) * len(self.values) if known else self.weight
-            result[block] = logsumexp(each, axis=2, b=weight)
+            each = part._log_likelihood(part.counts).reshape(len(part), *part.weight.shape)
+            result[block] = logsumexp(each, axis=2, b=part.weight)
         return result + self.log_orderings()[:, None]
 
     def shares(self) -> GroupPosterior[_LevelPopulation]:

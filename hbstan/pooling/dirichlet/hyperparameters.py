@@ -16,6 +16,7 @@ from hbstan.mcmc.diagnostics import Diagnostics, has_mixed, judged, mixing
 from hbstan.mcmc.draws import Run, thinned, unsampled
 from hbstan.pooling.dirichlet import direct
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
+from hbstan.pooling.dirichlet.laws import Laws
 from hbstan.pooling.dirichlet.likelihood import Statistics
 from hbstan.pooling.dirichlet.rising import Nodes
 from hbstan.pooling.dirichlet.whitening import WELL_DETERMINED, HyperparameterMap, Mode, find_mode, whiten
@@ -78,7 +79,10 @@ def fit_hyperparameters(
         fixed = Hyperparameters(np.log(prior.fixed_base)[None], np.log(prior.fixed_concentration)[None])
         return fixed, from_a_fixed_prior()
     if (layout.sizes == 1).any():
-        return _fit_varying_tables(counts, prior, method, settings, names)
+        varying = np.flatnonzero(layout.sizes > 1)
+        return _fit_in_parts(counts, prior, [varying] if len(varying) else [], method, settings, names)
+    if isinstance(prior.concentration, Laws):  # Stan's program has one law
+        return _fit_in_parts(counts, prior, list(prior.concentration.tables().values()), method, settings, names)
     if method == "nuts":
         check_draws_of(layout, settings)
     if counts.count_nonzero() == 0 and prior.conjugate is None:
@@ -114,21 +118,28 @@ def check_draws_of(layout: Layout, settings: sampling.Settings) -> None:
         )
 
 
-def _fit_varying_tables(
-    counts: sparse.csr_array, prior: Hyperprior, method: str, settings: sampling.Settings, names: Sequence[str]
+def _fit_in_parts(
+    counts: sparse.csr_array,
+    prior: Hyperprior,
+    parts: list[Array],
+    method: str,
+    settings: sampling.Settings,
+    names: Sequence[str],
 ) -> tuple[Hyperparameters, Run]:
-    """A table with one level has nothing to learn: its groups are all alike."""
-    varies = prior.layout.sizes > 1
-    levels = varies[prior.layout.table]
-    fitted, run = Hyperparameters(np.zeros((1, 0)), np.zeros((1, 0))), unsampled("exact")
-    if varies.any():
-        kept_names = np.array(names, dtype=object)[np.append(levels, varies)].tolist()
-        kept_prior = prior.taken(np.flatnonzero(varies))
-        fitted, run = fit_hyperparameters(counts[:, levels], kept_prior, method, settings, kept_names)
-    whole = Hyperparameters(np.zeros((len(fitted), len(levels))), np.full((len(fitted), len(varies)), np.inf))
-    whole.log_base[:, levels] = fitted.log_base
-    whole.log_concentration[:, varies] = fitted.log_concentration
-    return whole, run
+    """Each part lists some tables. A table in none has one level, and nothing to learn: its groups are all alike."""
+    layout, every_name, fits = prior.layout, np.array(names, dtype=object), []
+    for number, tables in enumerate(parts):
+        levels = np.flatnonzero(np.isin(layout.table, tables))
+        own_names = every_name[np.append(levels, layout.levels + tables)].tolist()
+        own_settings = replace(settings, seed=settings.seed + number)
+        fits.append(
+            (levels, *fit_hyperparameters(counts[:, levels], prior.taken(tables), method, own_settings, own_names))
+        )
+    draws = max((len(values) for _, values, _ in fits), default=1)
+    whole = Hyperparameters(np.zeros((draws, layout.levels)), np.full((draws, layout.tables), np.inf))
+    for tables, (levels, values, _) in zip(parts, fits):
+        whole.log_base[:, levels], whole.log_concentration[:, tables] = values.log_base, values.log_concentration
+    return whole, Run.joined([run for _, _, run in fits]) if fits else unsampled("exact")
 
 
 def node_data(nodes: Nodes, numerators: int) -> dict[str, Any]:
@@ -151,12 +162,12 @@ def stan_data(statistics: Statistics, whitening: HyperparameterMap) -> dict[str,
     }
 
 
-def _watched(prior: Hyperprior) -> Array:
+def learnt_parameters(prior: Hyperprior) -> Array:
     """Of the levels, and then the tables."""
     layout = prior.layout
     watched = np.repeat([prior.fixed_base is None, prior.fixed_concentration is None], [layout.levels, layout.tables])
     watched[layout.starts[layout.sizes == 2] + 1] = False  # the second of two levels repeats the first
-    return watched
+    return watched & (layout.sizes > 1)[np.append(layout.table, np.arange(layout.tables))]
 
 
 def _approximate(
@@ -185,7 +196,7 @@ def _sample_apart(
     thin: int = 1,
 ) -> tuple[Hyperparameters, Run]:
     """Tables are independent, so only those that have not mixed are sampled again: for longer, and then by NUTS."""
-    layout, watched, every_name = prior.layout, _watched(prior), np.array(names, dtype=object)
+    layout, watched, every_name = prior.layout, learnt_parameters(prior), np.array(names, dtype=object)
     log_base, log_concentration, lp = direct.sample(
         statistics, direct.find_proposal(statistics, prior, mode), settings, thin
     )
@@ -209,7 +220,7 @@ def _sample(
     statistics: Statistics, prior: Hyperprior, mode: Mode, settings: sampling.Settings, names: Sequence[str]
 ) -> tuple[Hyperparameters, Run]:
     whitening = whiten(statistics, prior, mode)
-    watched = _watched(prior)
+    watched = learnt_parameters(prior)
 
     def monitor(output: sampling.Output) -> tuple[Sequence[str], Array]:
         return [name for name, watch in zip(names, watched) if watch], np.hstack(whitening(output["z"]))[:, watched]

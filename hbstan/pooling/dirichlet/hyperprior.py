@@ -14,11 +14,13 @@ from scipy.special import betaln, gammaln
 from hbstan import priors
 from hbstan.arrays import Array, log_gamma_draws
 from hbstan.errors import OptionError
+from hbstan.pooling.dirichlet.laws import Laws
 from hbstan.tables.labels import per_label
 
 DEFAULT_CONCENTRATION = priors.Spread(priors.HalfStudentT(3, 1))
 DEFAULT_RATE = priors.LogitStudentT(3, 0, 5)
 DEFAULT_BASE = priors.Dirichlet(1)
+_BY_TABLE = ("fixed_base", "dirichlet", "fixed_concentration")  # the fields that hold arrays
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Hyperprior:
     dirichlet: Array | None = None
     logit_t: priors.LogitStudentT | None = None
     fixed_concentration: Array | None = None
-    concentration: priors.PositivePrior | None = None
+    concentration: priors.PositivePrior | Laws | None = None
     on_spread: bool = False
     conjugate: priors.BetaConjugate | None = None
 
@@ -90,13 +92,30 @@ class Hyperprior:
         totals = layout.sum(shapes)
         return Hyperprior(layout, fixed_base=shapes / totals[layout.table], fixed_concentration=totals)
 
+    @staticmethod
+    def joined(parts: Sequence[Hyperprior]) -> Hyperprior:
+        """From those of single tables, which must have the same form."""
+        forms = {(each.dirichlet is None, each.logit_t, each.concentration is None, each.on_spread) for each in parts}
+        if len(forms) > 1:
+            raise OptionError(
+                "Across the features, a hyperparameter must be fixed for all, or have a prior for all; a narrow prior "
+                "can stand in for a number. A Spread must be on all or none, and a LogitStudentT the same for all."
+            )
+        names = [name for name in _BY_TABLE if getattr(parts[0], name) is not None]
+        arrays: Any = {name: np.concatenate([getattr(each, name) for each in parts]) for name in names}
+        laws: Any = [each.concentration for each in parts]
+        layout = Layout(np.concatenate([each.layout.sizes for each in parts]))
+        return replace(parts[0], layout=layout, concentration=Laws.of(laws), **arrays)
+
     @property
     def is_fixed(self) -> bool:
         return self.fixed_base is not None and self.fixed_concentration is not None
 
     @property
-    def log_minimum(self) -> float:
-        return math.log(self.concentration.minimum) if isinstance(self.concentration, priors.Pareto) else -math.inf
+    def log_minimum(self) -> Array:
+        """Of each table's concentration, or of all."""
+        laws = self.concentration.each if isinstance(self.concentration, Laws) else [self.concentration]
+        return np.array([math.log(law.minimum) if isinstance(law, priors.Pareto) else -math.inf for law in laws])
 
     @property
     def pseudocounts(self) -> Array:
@@ -107,8 +126,10 @@ class Hyperprior:
         """The prior for the given tables, which may repeat."""
         layout = Layout(self.layout.sizes[tables])
         levels = np.arange(layout.levels) + (self.layout.starts[tables] - layout.starts)[layout.table]
-        chosen = {"fixed_base": levels, "dirichlet": levels, "fixed_concentration": tables}
+        chosen = dict(zip(_BY_TABLE, (levels, levels, tables)))
         arrays = {name: getattr(self, name)[rows] for name, rows in chosen.items() if getattr(self, name) is not None}
+        if isinstance(self.concentration, Laws):
+            arrays["concentration"] = Laws.of([self.concentration.each[table] for table in tables])
         return replace(self, layout=layout, **arrays)
 
     def repeated(self, times: int) -> Hyperprior:
@@ -122,20 +143,28 @@ class Hyperprior:
             return free - self.layout.log_variance(log_base)
         return np.logaddexp(free, self.log_minimum)
 
+    def log_base_density(self, log_base: Array) -> Array:
+        """Each table's log density of its logits."""
+        layout, starts = self.layout, self.layout.starts
+        if self.dirichlet is not None:
+            return layout.sum(self.dirichlet * log_base - gammaln(self.dirichlet)) + gammaln(layout.sum(self.dirichlet))
+        if self.logit_t is not None:
+            return self.logit_t.log_density(log_base[..., starts] - log_base[..., starts + 1])
+        return np.zeros(layout.tables)
+
+    def log_concentration_density(self, log_base: Array, log_concentration: Array) -> Array:
+        """Each table's log density of its log concentration, given its base."""
+        if self.concentration is None:
+            return np.zeros(log_concentration.shape)
+        if not self.on_spread:
+            return self.concentration.log_density(log_concentration)
+        log_spread = -0.5 * (log_concentration + self.layout.log_variance(log_base))
+        return self.concentration.log_density(log_spread) - math.log(2)
+
     def log_density(self, log_base: Array, log_concentration: Array) -> Array:
         """Each table's log density of its logits and its log concentration."""
-        layout, starts = self.layout, self.layout.starts
-        density = np.zeros(log_concentration.shape)
-        if self.dirichlet is not None:
-            density += layout.sum(self.dirichlet * log_base - gammaln(self.dirichlet))
-            density += gammaln(layout.sum(self.dirichlet))
-        if self.logit_t is not None:
-            density += self.logit_t.log_density(log_base[..., starts] - log_base[..., starts + 1])
-        if self.concentration is not None and self.on_spread:
-            log_spread = -0.5 * (log_concentration + layout.log_variance(log_base))
-            density += self.concentration.log_density(log_spread) - math.log(2)
-        elif self.concentration is not None:
-            density += self.concentration.log_density(log_concentration)
+        starts = self.layout.starts
+        density = self.log_base_density(log_base) + self.log_concentration_density(log_base, log_concentration)
         if self.conjugate is not None:
             log_a, log_b = (log_concentration + log_base[..., starts + level] for level in (0, 1))
             a, b, joint = np.exp(log_a), np.exp(log_b), self.conjugate

@@ -1,7 +1,8 @@
 """The ways in which a model of counts is given its prior."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -11,6 +12,8 @@ from hbstan.errors import OptionError, shortened, suggestion
 from hbstan.pooling.dirichlet import hyperprior
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
 from hbstan.priors import described
+
+_MAY_DIFFER = ("base", "concentration", "pseudocounts")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class CountPrior:
     prior: Any = None
     default_base: Any = hyperprior.DEFAULT_BASE
     default_concentration: Any = hyperprior.DEFAULT_CONCENTRATION
+    features: Sequence[Any] | None = None  # their names, if the options may differ by feature
 
     def stated(self, joint: bool = True) -> CountPrior:
         """These options or, if their prior is a fitted model, those that it began with. `joint` allows a conjugate."""
@@ -48,6 +52,8 @@ class CountPrior:
 
     def over(self, levels: Sequence[pd.Index]) -> Hyperprior:
         stated = self.stated()
+        if self._by_feature():
+            return Hyperprior.joined([self._of(own.name).over([own]) for own in levels])
         if stated.pseudocounts is not None:
             return Hyperprior.of_pseudocounts(levels, stated.pseudocounts)
         if stated.prior is None:
@@ -55,10 +61,39 @@ class CountPrior:
         hyperprior.require_two_levels(stated.prior, levels)
         return Hyperprior(Layout.of(levels), conjugate=stated.prior)
 
+    def _by_feature(self) -> dict[str, Mapping[Any, Any]]:
+        """The options that map features to their own values. A mapping of levels to numbers is for every feature."""
+
+        def names_features(name: str, value: Mapping[Any, Any]) -> bool:
+            is_numbers = all(isinstance(each, Real) for each in value.values())
+            return name == "concentration" or not is_numbers or any(key in value for key in self.features or [])
+
+        options = {name: getattr(self, name) for name in _MAY_DIFFER if self.features is not None}
+        return {
+            name: value for name, value in options.items() if isinstance(value, Mapping) and names_features(name, value)
+        }
+
+    def check_features(self) -> None:
+        features = self.features or []
+        for name, value in self._by_feature().items():
+            for key in (key for key in value if key not in features):
+                raise OptionError(f"{name} names {key!r}, which is not a feature. {suggestion(key, features)}")
+
+    def _of(self, feature: Any) -> CountPrior:
+        """A feature that is not named has the default."""
+        return replace(self, features=None, **{name: value.get(feature) for name, value in self._by_feature().items()})
+
     def past_fits(self) -> list[Any]:
         return [self.prior.fit, *self.prior.prior.past_fits()] if isinstance(self.prior, Past) else []
 
     def in_words(self) -> dict[str, str]:
+        if by_feature := self._by_feature():
+            named = dict.fromkeys(key for value in by_feature.values() for key in value)
+            others = self._of(None).in_words()
+            own = ((name, key, words) for key in named for name, words in self._of(key).in_words().items())
+            return {f"{name} of {key}": words for name, key, words in own if words != others.get(name)} | (
+                {} if "pseudocounts" in by_feature else others
+            )
         if self.pseudocounts is not None:
             return {"pseudocounts": described(self.pseudocounts)}
         if isinstance(self.prior, Past):

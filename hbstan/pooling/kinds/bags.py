@@ -9,12 +9,14 @@ import pandas as pd
 from scipy import sparse
 
 from hbstan import budgets
-from hbstan.errors import DataError, OptionError, advice, check_whole
+from hbstan.arrays import Array
+from hbstan.errors import DataError, OptionError, advice, check_whole, option
 from hbstan.mcmc.draws import medians
 from hbstan.mcmc.sampling import Settings, label_rng
 from hbstan.pooling import conflicts
 from hbstan.pooling.dirichlet.options import CountPrior
-from hbstan.pooling.kinds.fit import GroupedFit, KindOptions, check_can_have_kinds, refuse_fitted_prior
+from hbstan.pooling.kinds.fit import GroupedFit
+from hbstan.pooling.kinds.options import KindOptions, check_can_have_kinds, refuse_fitted_prior
 from hbstan.pooling.kinds.point import compare_numbers
 from hbstan.tables import counts, frames, labels
 from hbstan.tables.labels import label_texts
@@ -44,16 +46,26 @@ class BagsFit(GroupedFit):
 
     def predict_proba(self, groups: Any, allow_new: bool) -> pd.DataFrame:
         wanted = self.groups if groups is None else labels.as_labels(groups, self.groups)
-        rows, position = np.unique(labels.find_groups(self.groups, wanted, allow_new), return_inverse=True)
-        means = self.distributions()[0].taken(rows).thinned(budgets.SHARE_MEANS.count_for(len(self.groups))).means()
-        if (rows < 0).any():
-            means[rows < 0] = self.predict_new(None, None).to_numpy()
-        return pd.DataFrame(means[position], wanted, self.levels[0], copy=False)
+        found = labels.find_groups(self.groups, wanted, allow_new)
+        rows, position = np.unique(found[found >= 0], return_inverse=True)
+        known = self.distributions()[0].taken(rows).thinned(budgets.SHARE_MEANS.count_for(len(self.groups)))
+        means = np.empty((len(wanted), len(self.levels[0])))
+        means[found >= 0] = known.means()[position]
+        if (found < 0).any():
+            named = wanted[found < 0].to_frame(index=False)
+            for within, new in self.new_groups(self._empty(len(named)), None, named):
+                means[np.flatnonzero(found < 0)[within]] = new.taken(slice(1)).means()
+        return pd.DataFrame(means, wanted, self.levels[0], copy=False)
 
-    def predict_new(self, data: Any, kind: Any) -> pd.DataFrame:
+    def predict_new(self, data: Any, kind: Any, options: KindOptions) -> pd.DataFrame:
         matrix, index = (self._empty(), pd.Index(["new"], name="group")) if data is None else self._bags(data)
-        new = self.new_groups(matrix, kind).thinned(budgets.NEW_BAGS.count_for(matrix.nnz + len(index)))
-        return pd.DataFrame(new.means(), index, self.levels[0])
+        means, named = np.empty(matrix.shape), index.to_frame(index=False)
+        for rows, new in self.new_groups(matrix, kind, named):
+            if self.outer and not new.has_enough_draws():
+                means = self.with_new_groups(matrix, named, options).means()
+                break
+            means[rows] = new.thinned(budgets.NEW_BAGS.count_for(matrix.nnz + len(index))).means()
+        return pd.DataFrame(means, index, self.levels[0])
 
     def predict_kind(self, data: Any) -> pd.DataFrame:
         matrix, index = self._bags(data)
@@ -79,7 +91,8 @@ class BagsFit(GroupedFit):
     def log_probability(self, data: Any, group: Any, kind: Any) -> pd.Series:
         matrix, index = self._bags(data)
         orderings = self.distributions()[0].new(matrix).log_orderings()
-        return pd.Series(self._log_probability(matrix, group, kind) + orderings, index, name="log_probability")
+        logs = self._log_probability(matrix, group, kind, index.to_frame(index=False))
+        return pd.Series(logs + orderings, index, name="log_probability")
 
     def sequence_log_probability(self, sequence: Iterable[Any], group: Any, kind: Any) -> float:
         levels = self.levels[0]
@@ -88,12 +101,23 @@ class BagsFit(GroupedFit):
             self._log_probability(sparse.csr_array([np.bincount(codes, minlength=len(levels)) * 1.0]), group, kind)[0]
         )
 
-    def _log_probability(self, matrix: sparse.csr_array, group: Any, kind: Any) -> Any:
-        bags = matrix.shape[0]
+    def _log_probability(self, matrix: sparse.csr_array, group: Any, kind: Any, named: Any = None) -> Array:
+        bags, result = matrix.shape[0], np.empty(matrix.shape[0])
         if group is not None and kind is not None:
             raise OptionError("Give group= or kind=, not both: a fitted group has its own kind.")
-        source = self.new_groups(self._empty(bags), kind) if group is None else self.distributions([group] * bags)[0]
-        return source.thinned(budgets.NEW_BAGS.count_for(matrix.nnz + bags)).log_probability(matrix)
+        if group is None:
+            sources = list(self.new_groups(self._empty(bags), kind, named))
+        else:
+            sources = [(np.arange(bags), self.distributions([group] * bags)[0])]
+        for rows, every_draw in sources:
+            source = every_draw.thinned(budgets.NEW_BAGS.count_for(matrix.nnz + bags))
+            if self.outer and not source.has_enough_draws(matrix[rows]):
+                raise DataError(
+                    "These counts tell too much about their outer group for the draws to give their probability. "
+                    "Score fewer counts at a time, or fit again with a larger n_draws."
+                )
+            result[rows] = source.log_probability(matrix[rows])
+        return result
 
     def draws(self, groups: Any) -> pd.DataFrame:
         chosen, wanted = self.distributions(groups)
@@ -106,7 +130,7 @@ class BagsFit(GroupedFit):
         return pd.DataFrame(drawn.reshape(len(draws), -1), columns=columns, copy=False).rename_axis("draw")
 
     def sample(self, n: int, trials: int, group: Any, rng: np.random.Generator) -> pd.DataFrame:
-        source = self.new_groups(self._empty(), None) if group is None else self.distributions([group])[0]
+        source = next(self.new_groups(self._empty(), None))[1] if group is None else self.distributions([group])[0]
         shares = source.draw(rng, rng.integers(len(source.values), size=check_whole("n", n)))
         return pd.DataFrame(rng.multinomial(check_whole("trials", trials, 0), shares), columns=self.levels[0])
 
@@ -122,11 +146,19 @@ def fit_bags(
     data: Any, given: dict[str, Any], options: KindOptions, settings: Settings, before: BagsFit | None = None
 ) -> BagsFit:
     """To the data, whose columns are `given` by role, and to those of any fit `before`."""
+    if before is not None and not len(before.groups):
+        given, before = before.columns | given, None
+    if data is None and before is None:
+        if options.levels is None:
+            raise OptionError(f"A fit with no data needs {option('levels')}.")
+        return BagsFit.of_no_data(given, [options.levels], options, settings)
     tally, *known = _read(data, **(given if before is None else before.columns | given))
     if before is None:
         columns, kinds = given | ({"kind": None} if _listed(given["kind"]) else {}), next(iter(known), None)
     else:
-        columns, tally, kinds = before.columns, add([before.tallies[0], tally]), before.added_kinds(known)
+        before.check_kinds_are_given_again(bool(known))
+        columns, tally = before.columns, add([before.tallies[0], tally])
+        kinds = before.known_kinds and add([before.known_kinds, *known])
     past = options.prior.past_fits()
     levels = past[0].levels[0] if past and options.levels is None else options.levels
     if levels is not None or columns["level"] is not None:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hbstan.arrays import Array, choose, evenly, log_gamma_draws
+from hbstan.arrays import Array, choose, evenly
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior
-from hbstan.pooling.kinds.gibbs import redraw
+from hbstan.pooling.kinds import vacancies
 from hbstan.pooling.kinds.hamiltonian import Glide, is_worth_gliding
 from hbstan.pooling.kinds.jumps import Jump
 from hbstan.pooling.kinds.partition_prior import PartitionPrior
@@ -59,12 +59,8 @@ class Chains:
             self._reassign(count)
         self._close_slots()
         occupied = self._sizes() > 0
-        member = (np.cumsum(occupied) - 1).reshape(occupied.shape)[self.rows, self.assignment]
-        pooled = self.pools.of_labels(member, int(occupied.sum()))
-        updated, log_likelihood = redraw(pooled, self.prior, self.values.taken(occupied), self.rng)
-        self.values.log_base[occupied] = updated.log_base
-        self.values.log_concentration[occupied] = updated.log_concentration
-        self.log_likelihood = np.bincount(np.nonzero(occupied)[0], log_likelihood)
+        pooled = self.pools.of_labels(vacancies.numbered(occupied)[self.rows, self.assignment], int(occupied.sum()))
+        self.log_likelihood = vacancies.redraw_occupied(self.values, occupied, pooled, self.prior, self.rng)
 
     def record(self) -> dict[str, Array]:
         sizes, theirs = self._sizes(), (self.rows, self.assignment[:, self.watched])
@@ -87,34 +83,17 @@ class Chains:
         )
 
     def _open_slots(self) -> None:
-        """Add vacant slots, and fill every vacant one from the prior."""
         sizes = self._sizes()
-        # The stick left unbroken after this many pieces holds about a thousandth of a group.
-        spare = 3 + int(self.partition.concentration * np.log(1000 * (1 + self.partition.concentration)))
-        slots = self.partition.limit or max(sizes.shape[1] + spare, self.fewest_slots) + self.room
-        drawn = (each.reshape(len(sizes), slots, -1) for each in self.prior.draws(len(sizes) * slots, self.rng))
-        values, occupied = Hyperparameters(*drawn), np.nonzero(sizes)
-        values.log_base[occupied] = self.values.log_base[occupied]
-        values.log_concentration[occupied] = self.values.log_concentration[occupied]
-        self.values = values
+        slots = max(self.partition.slots_for(sizes.shape[1]), self.fewest_slots) + self.room
+        self.values = vacancies.opened(self.values, sizes, slots, self.prior, self.rng)
 
     def _close_slots(self) -> None:
-        vacant = self._sizes() == 0
-        order = np.argsort(vacant, axis=1, kind="stable")
-        self.assignment = np.argsort(order, axis=1)[self.rows, self.assignment]
-        self.values = self.values.taken((self.rows, order[:, : (~vacant).sum(axis=1).max()]))
+        self.values, self.assignment = vacancies.closed(self.values, self.assignment, self._sizes())
 
     def _reassign(self, count: int) -> None:
         """Draw the kinds' weights, move the kinds with their members summed out, and let all groups choose."""
         sizes, rng = self._sizes(), self.rng
-        if self.partition.limit:
-            log_weight = log_gamma_draws(sizes + 1.0, rng)
-        else:
-            concentration = self.partition.concentration
-            used = (sizes == 0) * rng.standard_exponential(sizes.shape) / concentration
-            piece = np.log(-np.expm1(-used.clip(1e-300))) + used - np.cumsum(used, axis=1)
-            stick = log_gamma_draws(np.full((len(sizes), 1), concentration), rng)
-            log_weight = np.where(sizes > 0, log_gamma_draws(sizes + 0.0, rng), stick + piece)
+        log_weight = self.partition.log_weight_draws(sizes, rng)
         log_weight[:, log_weight.shape[1] - self.room :] = NO_WEIGHT  # for the jumps to fill
         slots = Slots.of(self.pools, self.values, log_weight)
         if self.glide and count % 2:

@@ -1,6 +1,7 @@
 """The fit of groups of counts that may come in kinds: bags of one feature's levels, or categories of objects."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from scipy import sparse
 from hbstan import budgets
 from hbstan.arrays import Array, blocks, evenly, fingerprints
 from hbstan.engine.plain import no_twin
-from hbstan.errors import DataError, OptionError, check_between, check_choice, check_whole, option
+from hbstan.errors import DataError, OptionError, option
 from hbstan.mcmc import checks
 from hbstan.mcmc.draws import Variable, medians
 from hbstan.mcmc.evidence import Evidence, no_evidence
@@ -21,36 +22,18 @@ from hbstan.pooling.dirichlet.distributions import Distributions
 from hbstan.pooling.dirichlet.evidence import check_has_constant, of_tables
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
-from hbstan.pooling.dirichlet.names import hyperparameter_variables, parameter_names
+from hbstan.pooling.dirichlet.names import hyperparameter_variables
 from hbstan.pooling.dirichlet.options import CountPrior
-from hbstan.pooling.kinds import partitions
-from hbstan.pooling.kinds.partition_prior import PartitionPrior
-from hbstan.pooling.kinds.point import estimate_kinds
-from hbstan.pooling.kinds.sampler import LEAST_KIND_SHARE, Kinds, fit_known_kinds, learn_kinds, representative_kinds
+from hbstan.pooling.kinds import learning, partitions
+from hbstan.pooling.kinds.options import KindOptions
+from hbstan.pooling.kinds.sampler import LEAST_KIND_SHARE, Kinds
+from hbstan.pooling.tiers.outer import Nesting, OuterTier
 from hbstan.saving.codec import Record, record_of
 from hbstan.tables import counts, labels
 from hbstan.tables.labels import label_texts
-from hbstan.tables.tally import Tally, add
+from hbstan.tables.tally import Tally
 
-MOST_GROUPS_FOR_KINDS = 50_000
 MOST_CELLS = 5_000_000
-
-
-@dataclass(frozen=True)
-class KindOptions:
-    prior: CountPrior
-    levels: Any
-    kinds: Any
-    kind_concentration: Any
-    method: str
-    category_concentration: Any = None
-
-    def in_words(self) -> dict[str, str]:
-        if self.kinds == 1:
-            return self.prior.in_words()
-        process = f"Chinese restaurant process ({self.kind_concentration})"
-        kinds = process if self.kinds == "learn" else f"{self.kinds}, with uniform Dirichlet weights"
-        return self.prior.in_words() | {"kinds": kinds}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,6 +43,7 @@ class GroupedFit(Fit):
     known_kinds: Tally | None
     kinds: Kinds
     partition: Array  # each group's kind, known or representative
+    outer: list[OuterTier] = field(default_factory=list)  # if the groups are nested
 
     @classmethod
     def learnt(
@@ -70,37 +54,25 @@ class GroupedFit(Fit):
         options: KindOptions,
         settings: Settings,
     ) -> Self:
-        check_choice("method", options.method, ("nuts", "empirical_bayes"))
-        features, levels, groups = _features(columns), [tally.levels for tally in tallies], tallies[0].groups
-        matrix, prior, past = counts.side_by_side(tallies), options.prior.over(levels), options.prior.past_fits()
-        if options.kinds != 1 or known_kinds is not None:
-            refuse_fitted_prior(options.prior)
-        if options.kinds != 1:
-            partition_prior = _partition_prior(options, prior, known_kinds, len(groups))
-            if options.method == "nuts":
-                kinds, run = learn_kinds(matrix, prior, partition_prior, settings, label_texts(groups))
-            else:
-                kinds, run = estimate_kinds(matrix, prior, partition_prior, settings.rng())
-            partition = representative_kinds(kinds.assignment)
-        else:
-            matrix = sparse.vstack([matrix, *(_aligned(each.tallies, features, levels) for each in past)], format="csr")
-            kind, names = np.zeros(matrix.shape[0], dtype=np.intp), parameter_names(features, levels)
-            if known_kinds is not None:
-                kind, known = counts.kind_codes(known_kinds)
-                parts = names[: prior.layout.levels], names[prior.layout.levels :]
-                names = [f"{name} of {label}" for part in parts for label in known for name in part]
-            kinds, run = fit_known_kinds(matrix, kind, prior, options.method, settings, names)
-            partition = kind[: len(groups)]
-            kinds = replace(kinds, assignment=partition[None])
-        return cls(
-            run=run,
-            settings=settings,
-            columns=columns,
-            tallies=tallies,
-            known_kinds=known_kinds,
-            kinds=kinds,
-            partition=partition,
-        )
+        learnt = learning.learn(_features(columns), tallies, known_kinds, options, settings)
+        return cls(settings=settings, columns=columns, tallies=tallies, known_kinds=known_kinds, **record_of(learnt))
+
+    @classmethod
+    def of_no_data(cls, columns: dict[str, Any], levels: list[Any], options: KindOptions, settings: Settings) -> Self:
+        features = _features(columns)
+        tallies = [counts.declared(Tally.empty(name), name, each) for name, each in zip(features, levels)]
+        learnt = learning.from_the_prior([tally.levels for tally in tallies], options, settings)
+        return cls(settings=settings, columns=columns, tallies=tallies, known_kinds=None, **record_of(learnt))
+
+    @cached_property
+    def nesting(self) -> Nesting | None:
+        if not self.outer:
+            return None
+        return Nesting(Layout.of(self.levels), self.groups, self.kinds.values.taken(np.s_[:, 0]), self.outer)
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        return sparse.hstack([tally.counts for tally in self.tallies], format="csr")
 
     @property
     def features(self) -> list[Any]:
@@ -122,7 +94,7 @@ class GroupedFit(Fit):
     @property
     def kind_labels(self) -> pd.Index:
         known = self.known_kinds
-        return (pd.RangeIndex(1, self.partition.max() + 2) if known is None else known.levels).rename("kind")
+        return (pd.RangeIndex(1, self.partition.max(initial=0) + 2) if known is None else known.levels).rename("kind")
 
     @property
     def shown_kinds(self) -> pd.Index | None:
@@ -136,31 +108,50 @@ class GroupedFit(Fit):
         slots = partitions.matching(self.kinds.assignment, self.partition)
         return self.kinds.values.taken((np.arange(len(slots))[:, None], slots))
 
-    def added_kinds(self, more: list[Tally]) -> Tally | None:
-        if (self.known_kinds is None) != (not more):
+    def check_kinds_are_given_again(self, are_given: bool) -> None:
+        if (self.known_kinds is not None) != are_given:
             raise OptionError("Give kind= in both fit and partial_fit, or in neither.")
-        return None if self.known_kinds is None else add([self.known_kinds, *more])
 
     def distributions(self, groups: Any = None) -> tuple[Distributions, pd.Index]:
-        kinds = self.kinds
-        every = Distributions(
-            Layout.of(self.levels), counts.side_by_side(self.tallies), kinds.values, kinds.weight, kinds.assignment
-        )
+        layout, kinds, nesting = Layout.of(self.levels), self.kinds, self.nesting
+        if nesting is None:
+            every = Distributions(layout, self.matrix, kinds.values, kinds.weight, kinds.assignment)
+        else:
+            every = Distributions.of_known_kinds(layout, self.matrix, nesting.parents, nesting.parent)
         if groups is None:
             return every, self.groups
         wanted = labels.as_labels(groups, self.groups)
         return every.taken(labels.locate(self.groups, wanted, "group")), wanted
 
-    def new_groups(self, matrix: sparse.csr_array, kind: Any) -> Distributions:
-        new = self.distributions()[0].new(matrix)
-        if kind is None:
-            return new
-        position = [labels.position_of(self.kind_labels, kind, "kind")]
-        values = self.profiles.taken((slice(None), position))
-        return Distributions(new.layout, matrix, values, np.ones((len(values), 1)), None)
+    def new_groups(
+        self, matrix: sparse.csr_array, kind: Any, named: pd.DataFrame | None = None
+    ) -> Iterator[tuple[Array, Distributions]]:
+        """Some rows at a time. If groups are nested, each starts from the outer group that it has in `named`."""
+        layout, rows = Layout.of(self.levels), np.arange(matrix.shape[0])
+        position = None if kind is None else labels.position_of(self.kind_labels, kind, "kind")
+        if self.nesting is not None:
+            named = pd.DataFrame(index=rows) if named is None else named
+            for within, values in self.nesting.new_parents(named, self.settings):
+                yield within, Distributions.of_one_kind(layout, matrix[within], values).new(matrix[within])
+        elif position is None:
+            yield rows, self.distributions()[0].new(matrix)
+        else:
+            yield rows, Distributions.of_one_kind(layout, matrix, self.profiles.taken(np.s_[:, position])).new(matrix)
 
-    def level_summary(self, groups: Any, interval: float, table: int = 0) -> pd.DataFrame:
-        chosen, wanted = self.distributions(groups)
+    def with_new_groups(self, matrix: sparse.csr_array, named: pd.DataFrame, options: KindOptions) -> Distributions:
+        """From another fit that has these groups too, for counts that tell too much to be added by reweighting."""
+        layout, size = Layout.of(self.levels), len(self.groups)
+        groups = pd.RangeIndex(size + matrix.shape[0]) if self.nesting is None else self.nesting.extended(named)
+        both = sparse.vstack([self.matrix, matrix], format="csr")
+        tallies = [Tally(groups, levels, both[:, layout.span(table)]) for table, levels in enumerate(self.levels)]
+        other = GroupedFit.learnt(self.columns, tallies, None, options, self.settings)
+        other.run.diagnostics.warn_if_failed()
+        return other.distributions()[0].taken(slice(size, None))
+
+    def level_summary(self, groups: Any, interval: float, table: int = 0, by: Any = None) -> pd.DataFrame:
+        if by is not None:
+            return self._outer_summary(groups, interval, table, by)
+        chosen, wanted = self._posterior_of(groups)
         levels = self.levels[table]
         if len(wanted) * len(levels) > MOST_CELLS:
             raise DataError(
@@ -168,6 +159,16 @@ class GroupedFit(Fit):
                 f"Name some groups, or use {option('means', 'predict_proba()')} for the means alone."
             )
         return chosen.table(table).summary(interval).set_axis(self.cells(wanted, table))
+
+    def _posterior_of(self, groups: Any) -> tuple[Distributions, pd.Index]:
+        """As `distributions`, with whatever else tells of these groups."""
+        return self.distributions(groups)
+
+    def _outer_summary(self, groups: Any, interval: float, table: int, by: Any) -> pd.DataFrame:
+        if self.nesting is None:
+            raise OptionError(f"{option('by')} names an outer tier, and this model's groups are not nested.")
+        wanted, summary = self.nesting.summary(by, groups, self.tallies[table], table, interval)
+        return summary.set_axis(self.cells(wanted, table))
 
     def cells(self, groups: pd.Index, table: int = 0) -> pd.MultiIndex:
         levels = self.levels[table]
@@ -185,19 +186,31 @@ class GroupedFit(Fit):
         variables = hyperparameter_variables(self.profiles, self.features, self.levels, self.shown_kinds)
         if self.learns_kinds:
             variables["n_kinds"] = Variable(self._kind_counts(None))
+        if self.nesting is not None:
+            dims = {"tier": self.nesting.names} | variables["concentration"].dims
+            variables["concentration"] = Variable(
+                self.nesting.concentrations().reshape(-1, *map(len, dims.values())), dims
+            )
         return variables
 
+    def check(self) -> pd.DataFrame:
+        if not len(self.groups):
+            return checks.predictive_table({}, {})
+        return self.distributions()[0].check(self.settings.seed)
+
     def checks(self) -> dict[str, pd.DataFrame]:
+        if not len(self.groups):
+            return {}
         every = self.distributions()[0]
         bags = budgets.LEFT_OUT_BAGS.count_for(1 + every.counts.nnz / len(every))
         some = every.taken(evenly(len(every), bags)).thinned(budgets.LEFT_OUT_BAG_DRAWS)
         return {
-            "Posterior predictive checks": every.check(self.settings.seed),
+            "Posterior predictive checks": self.check(),
             "Leave-one-group-out": checks.loo_totals(some.log_likelihood()),
         }
 
     def aligned(self, tallies: list[Tally]) -> sparse.csr_array:
-        return _aligned(tallies, self.features, self.levels)
+        return counts.aligned(tallies, self.features, self.levels)
 
     @property
     def has_point_kinds(self) -> bool:
@@ -212,9 +225,8 @@ class GroupedFit(Fit):
 
     def same_kind(self, groups: Any) -> pd.DataFrame:
         self.check_kinds_were_sampled()
-        chosen, wanted = self.distributions(groups)
-        assert chosen.assignment is not None
-        return pd.DataFrame(partitions.together(chosen.assignment), wanted, wanted)
+        rows = np.arange(len(self.groups)) if groups is None else labels.positions_of(self.groups, groups)
+        return pd.DataFrame(partitions.together(self.kinds.assignment[:, rows]), self.groups[rows], self.groups[rows])
 
     def _kind_counts(self, min_share: float | None) -> Array:
         if min_share is None:
@@ -241,20 +253,21 @@ class GroupedFit(Fit):
         return {"counts": Variable(every.taken(rows).log_likelihood().T, {"group": groups[rows]})}
 
     def outcomes(self) -> pd.Series:
-        matrix = counts.side_by_side(self.tallies)
         cells = [f"{name}: {text}" for name, levels in zip(self.features, self.levels) for text in label_texts(levels)]
         keys = pd.util.hash_array(np.array(cells, dtype=object)) % 1_000_003
-        return fingerprints(self.groups, matrix @ keys.astype(float))[matrix.sum(axis=1) > 0]
+        return fingerprints(self.groups, self.matrix @ keys.astype(float))[self.matrix.sum(axis=1) > 0]
 
     def evidence(self, prior: CountPrior) -> Evidence:
         """Of one ordering of each group's counts, given any known kinds."""
         check_has_constant(prior)
         if self.learns_kinds:
             no_evidence("it is not worked out for learnt kinds. See n_kinds() for the probability of each number")
-        matrix, hyperprior, evidence = counts.side_by_side(self.tallies), prior.over(self.levels), Evidence()
+        if self.outer:
+            no_evidence("it is not worked out for nested groups")
+        hyperprior, evidence = prior.over(self.levels), Evidence()
         for kind in np.unique(self.partition).tolist():
             values = self.kinds.values.taken((slice(None), kind))
-            evidence += of_tables(matrix[self.partition == kind], hyperprior, values, self.settings, kind)
+            evidence += of_tables(self.matrix[self.partition == kind], hyperprior, values, self.settings, kind)
         return evidence
 
     def kind_probabilities(self, matrix: sparse.csr_array) -> Array:
@@ -274,9 +287,9 @@ class GroupedFit(Fit):
 
     def of_one_kind(self, prior: CountPrior) -> tuple[sparse.csr_array, Hyperprior]:
         """The counts and their prior, for a plain program."""
-        if self.shown_kinds is not None or prior.prior is not None:
-            no_twin("kinds, or prior=")
-        return counts.side_by_side(self.tallies), prior.over(self.levels)
+        if self.shown_kinds is not None or prior.prior is not None or self.outer or not len(self.groups):
+            no_twin("kinds, nested groups, prior=, or no data")
+        return self.matrix, prior.over(self.levels)
 
     def stored(self) -> Record:
         data = {
@@ -285,7 +298,8 @@ class GroupedFit(Fit):
             "known_kinds": self.known_kinds and record_of(self.known_kinds),
         }
         kinds = {"kind_weights": self.kinds.weight, "kinds": self.kinds.assignment, "partition": self.partition}
-        return super().stored() | {"data": data, "posterior": record_of(self.kinds.values) | kinds}
+        outer = {"outer_tiers": list(map(record_of, self.outer))}
+        return super().stored() | {"data": data, "posterior": record_of(self.kinds.values) | kinds | outer}
 
     @classmethod
     def _fields_from(cls, record: Record) -> dict[str, Any]:
@@ -296,40 +310,10 @@ class GroupedFit(Fit):
             "known_kinds": data["known_kinds"] and Tally(**data["known_kinds"]),
             "kinds": Kinds(Hyperparameters.restored(posterior), posterior["kind_weights"], posterior["kinds"]),
             "partition": posterior["partition"],
+            "outer": [OuterTier(**each) for each in posterior.get("outer_tiers", [])],
         }
 
 
 def _features(columns: dict[str, Any]) -> list[Any]:
     """A name for each tally; None for a lone table."""
     return list(columns.get("features", [None]))
-
-
-def _aligned(tallies: list[Tally], features: list[Any], levels: list[pd.Index]) -> sparse.csr_array:
-    """Other counts, over these levels."""
-    parts = zip(tallies, features, levels, strict=True)
-    return counts.side_by_side(
-        [counts.declared(tally, "the table" if name is None else name, known) for tally, name, known in parts]
-    )
-
-
-def _partition_prior(options: KindOptions, prior: Hyperprior, known_kinds: Tally | None, groups: int) -> PartitionPrior:
-    limit = None if options.kinds == "learn" else check_whole('kinds, unless it is "learn",', options.kinds)
-    if known_kinds is not None:
-        raise OptionError(f"Kinds are either learnt or known, so {option('kinds')} cannot go with {option('kind')}.")
-    check_can_have_kinds(prior, groups)
-    return PartitionPrior(check_between("kind_concentration", options.kind_concentration, 0, 100), limit)
-
-
-def refuse_fitted_prior(prior: CountPrior) -> None:
-    if prior.past_fits():
-        raise OptionError("A fitted model can be the prior only when there is one kind.")
-
-
-def check_can_have_kinds(prior: Hyperprior, groups: int) -> None:
-    if prior.is_fixed or prior.conjugate:
-        raise OptionError(
-            f"Each kind learns a base or a concentration, so {option('kinds')} cannot go with "
-            f"{option('pseudocounts')}, or with a joint or fitted prior."
-        )
-    if groups > MOST_GROUPS_FOR_KINDS:
-        raise DataError(f"Kinds can be learnt for {MOST_GROUPS_FOR_KINDS:,} groups, not {groups:,}.")

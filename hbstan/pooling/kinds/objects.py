@@ -1,6 +1,6 @@
 """The fit of objects in categories, given or discovered, with a table of counts for each feature."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,31 +8,28 @@ import pandas as pd
 from scipy import sparse
 
 from hbstan.arrays import Array, distinct
-from hbstan.errors import DataError, OptionError, advice, check_between, option
+from hbstan.errors import DataError, OptionError, advice, check_whole, option
 from hbstan.mcmc.sampling import Settings
 from hbstan.pooling.dirichlet.distributions import Distributions
 from hbstan.pooling.dirichlet.hyperprior import Layout
 from hbstan.pooling.dirichlet.options import check_declared
-from hbstan.pooling.kinds import partitions
-from hbstan.pooling.kinds.categories import discover_categories
-from hbstan.pooling.kinds.fit import GroupedFit, KindOptions
-from hbstan.pooling.kinds.sampler import Kinds
+from hbstan.pooling.kinds.discovery import Discovery, discover
+from hbstan.pooling.kinds.fit import GroupedFit
+from hbstan.pooling.kinds.options import KindOptions
 from hbstan.saving.codec import Record, record_of
 from hbstan.tables import counts, frames, labels, measurements
 from hbstan.tables.chunks import with_example
-from hbstan.tables.counts import count_objects
+from hbstan.tables.objects import Objects, add_objects, count_objects
 from hbstan.tables.schema import Schema
-from hbstan.tables.tally import Tally, add_each
+from hbstan.tables.tally import Tally
 
-MOST_UNLABELLED = 2000
-# Below this many effective draws, an exemplar is too surprising to add by reweighting, and the model is refitted.
-_ENOUGH_DRAWS = 100
 Factors = list[tuple[Distributions, Any]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ObjectsFit(GroupedFit):
-    objects: list[Tally] | None = None  # when categories are discovered
+    sizes: Array | None = None  # of the labelled categories
+    objects: list[Tally] | None = None  # those with no label
     categories: Array | None = None
 
     def choose(self, candidates: Any, group: Any, exemplar: Any, kind: Any, options: KindOptions) -> pd.Series:
@@ -47,7 +44,7 @@ class ObjectsFit(GroupedFit):
         first, position = distinct(contest, frames.distinct_rows(features)[1])
         matrix = self._comparable(features.iloc[first], contest[first])
         if exemplar is None:
-            parts = self._factors(self.distributions(groups)[0], matrix)
+            parts = self._factors(self._posterior_of(groups)[0], matrix)
         else:
             parts = self._exemplar_factors(frames.as_rows(exemplar), kind, matrix, options)
         logs = sum(source.object_log_probability(part, contest[first]) for source, part in parts)
@@ -56,16 +53,16 @@ class ObjectsFit(GroupedFit):
 
     def _comparable(self, features: pd.DataFrame, contest: Array) -> sparse.csr_array:
         """A one at each candidate's levels, in the features that all its contest's candidates have."""
-        matrix = self.aligned(self._tallies(features, np.arange(len(features))))
+        matrix = self._counted(features, np.arange(len(features)))
         complete = features.notna().groupby(contest).all().to_numpy()
         cells = matrix.tocoo()
         matrix.data *= complete[contest[cells.row], Layout.of(self.levels).table[cells.col]]
         matrix.eliminate_zeros()
         return matrix
 
-    def _tallies(self, frame: pd.DataFrame, codes: Array) -> list[Tally]:
+    def _counted(self, frame: pd.DataFrame, codes: Array) -> sparse.csr_array:
         groups = codes, pd.RangeIndex(codes.max(initial=0) + 1)
-        return counts.count_features(frame.reindex(columns=self.features), groups, self.features)
+        return self.aligned(counts.count_features(frame.reindex(columns=self.features), groups, self.features))
 
     def _factors(self, source: Distributions, matrix: sparse.csr_array) -> Factors:
         """Given one kind and the categories, features are independent; averaging each alone has less noise."""
@@ -78,125 +75,163 @@ class ObjectsFit(GroupedFit):
     ) -> Factors:
         if not any(name in rows for name in self.features):
             raise DataError(f"The exemplar has none of the columns {self.features}.")
-        seen = self._tallies(rows, np.zeros(len(rows), dtype=np.intp))
-        parts = self._factors(self.new_groups(self.aligned(seen), kind), matrix)
-        effective = min(1 / (source.membership() ** 2).sum() for source, _ in parts)
-        if (
-            effective >= min(_ENOUGH_DRAWS, len(self.kinds.values) / 10)
-            or self.known_kinds is not None
-            or kind is not None
-        ):
+        seen = self._counted(rows, np.zeros(len(rows), dtype=np.intp))
+        named = rows.filter(self.groups.names[:-1]).drop_duplicates()
+        if named.size > named.shape[1]:
+            raise DataError(f"The exemplar is one category, so its rows must agree in {named.columns.tolist()}.")
+        [(_, new)] = self.new_groups(seen, kind, named[:1])
+        parts = self._factors(new, matrix)
+        if all(source.has_enough_draws() for source, _ in parts) or self.known_kinds is not None or kind is not None:
             return parts
-        size = len(self.groups)
-        fitted = [Tally(pd.RangeIndex(size), each.levels, each.counts) for each in self.tallies]
-        tallies = add_each([fitted, [Tally(pd.Index([size]), each.levels, each.counts) for each in seen]])
-        other = _fit_tallies(self.columns | {"group": "group"}, tallies, None, options, self.settings)
-        other.run.diagnostics.warn_if_failed()
-        return other._factors(other.distributions([size])[0], matrix)
+        if self.objects is None:
+            return self._factors(self.with_new_groups(seen, named[:1], options), matrix)
+        return self._factors(self._rediscovered_with(seen, options), matrix)
 
-    def discovered(self) -> tuple[Array, pd.Index]:
+    def _rediscovered_with(self, exemplar: sparse.csr_array, options: KindOptions) -> Distributions:
+        """From another fit, in which the exemplar is a labelled category that no other object may join."""
+        objects, layout = self.as_objects(), Layout.of(self.levels)
+        sizes = np.append([] if self.sizes is None else self.sizes, 0)
+        both = sparse.vstack([self.matrix[: len(sizes) - 1], exemplar], format="csr")
+        groups = pd.RangeIndex(len(sizes))
+        labelled = [Tally(groups, levels, both[:, layout.span(table)]) for table, levels in enumerate(self.levels)]
+        objects = replace(objects, labelled=labelled, sizes=_as_tally(sizes, groups))
+        other = _fit_counted(self.columns, objects, options, self.settings)
+        other.run.diagnostics.warn_if_failed()
+        return other.distributions([groups[-1]])[0]
+
+    @property
+    def _has_labels(self) -> bool:
+        return self.objects is None or self.sizes is not None
+
+    def as_objects(self) -> Objects:
+        if not self._has_labels or not len(self.groups):
+            return Objects([], None, None, self.objects or [])
+        sizes = self.sizes
+        if sizes is None:  # format 1 did not keep them
+            sizes = np.max([tally.counts.sum(axis=1) for tally in self.tallies], axis=0)
+        return Objects(self.tallies, _as_tally(sizes, self.groups), self.known_kinds, self.objects or [])
+
+    def discovery(self) -> Discovery:
         if self.objects is None or self.categories is None:
             raise OptionError("The categories were given. Fit with group=None to discover them.")
-        return self.categories, self.objects[0].groups
+        return Discovery(self.objects, self.categories, self.groups if self._has_labels else pd.Index([]))
+
+    def _posterior_of(self, groups: Any) -> tuple[Distributions, pd.Index]:
+        source, wanted = self.distributions(groups)
+        if self.objects is None or not self._has_labels:
+            return source, wanted
+        return self.discovery().added_to(source, labels.find(self.groups, wanted)), wanted
+
+    def _kind_counts(self, min_share: float | None) -> Array:
+        if self.objects is None or min_share is not None or not self.learns_kinds:
+            return super()._kind_counts(min_share)
+        return np.count_nonzero(self.kinds.weight[:, :-1], axis=1)  # of all of a draw's categories
+
+    def outcomes(self) -> pd.Series:
+        if self.objects is not None:
+            raise OptionError("Models leave out a category at a time, so every object needs a label to be compared.")
+        return super().outcomes()
 
     def fitted_to(self) -> str:
-        size = (
-            f"{len(self.groups):,} categories"
-            if self.objects is None
-            else f"{len(self.objects[0].groups):,} unlabelled objects"
-        )
-        return f"{size} with {len(self.tallies):,} features"
+        parts = [f"{len(self.groups):,} categories"] * self._has_labels
+        parts += [] if self.objects is None else [f"{len(self.objects[0].groups):,} unlabelled objects"]
+        return f"{' and '.join(parts)} with {len(self.tallies):,} features"
 
     def schema(self) -> Schema:
         return Schema("objects", self.columns, dict(zip(self.features, self.levels)), groups=self.groups)
 
     def stored(self) -> Record:
         record = super().stored()
+        record["data"]["sizes"] = self.sizes
         record["data"]["objects"] = None if self.objects is None else list(map(record_of, self.objects))
         record["posterior"]["categories"] = self.categories
         return record
 
     @classmethod
     def _fields_from(cls, record: Record) -> dict[str, Any]:
-        objects = record["data"]["objects"] and [Tally(**each) for each in record["data"]["objects"]]
-        return super()._fields_from(record) | {"objects": objects, "categories": record["posterior"]["categories"]}
+        data = record["data"]
+        objects = data["objects"] and [Tally(**each) for each in data["objects"]]
+        own = {"sizes": data.get("sizes"), "objects": objects, "categories": record["posterior"]["categories"]}
+        return super()._fields_from(record) | own
+
+
+def _as_tally(sizes: Array, groups: pd.Index) -> Tally:
+    return Tally(groups, pd.RangeIndex(1), sparse.csr_array(sizes[:, None] * 1.0))
+
+
+def attended(features: list[Any], options: KindOptions, settings: Settings) -> list[Any]:
+    """The features that this learner notices."""
+    if options.attention is None or check_whole("attention", options.attention) >= len(features):
+        return features
+    return [features[each] for each in np.sort(settings.rng(40).choice(len(features), options.attention, False))]
 
 
 def fit_objects(
     data: Any, group: Any, features: Any, kind: Any, options: KindOptions, settings: Settings
 ) -> ObjectsFit:
-    data, example = with_example(data)
-    features = frames.names_of(features) or [
-        name for name in example.columns if name not in [*frames.names_of(group), kind]
-    ]
-    tallies, declared = count_objects(data, group, features, kind), check_declared(options.levels, features)
-    for name, tally in zip(features, tallies):
+    if data is None:
+        offered = frames.names_of(features) or list(options.levels or [])
+    else:
+        data, example = with_example(data)
+        roles = [*frames.names_of(group), kind]
+        offered = frames.names_of(features) or [name for name in example.columns if name not in roles]
+    declared, features = check_declared(options.levels, offered), attended(offered, options, settings)
+    options = options.for_features(offered)
+    options.prior.check_features()
+    columns = {"group": group, "features": features, "kind": kind}
+    if data is None:
+        if not features or not set(features) <= set(declared):
+            raise OptionError(f"A fit with no data needs {option('levels')} for every feature.")
+        fit = ObjectsFit.of_no_data(columns, [declared[name] for name in features], options, settings)
+    else:
+        objects = count_objects(data, group, features, kind)
+        refuse_measurements(objects, features, declared)
+        fit = _fit_counted(columns, objects, options, settings)
+    if len(features) == len(offered):
+        return fit
+    note = f"This learner attends to {len(features)} of the {len(offered)} features. Another seed is another learner."
+    return replace(fit, run=fit.run.with_note(note))
+
+
+def refuse_measurements(objects: Objects, features: list[Any], declared: dict[Any, Any]) -> None:
+    for name, tally in zip(features, objects.together()):
         if name not in declared and measurements.is_measurement(tally, rows_per_code=0):
             raise DataError(
                 f"Column {name!r} is a measurement, with {len(tally.levels):,} values such as "
                 f"{frames.plain(tally.levels[0])!r}, and this model takes levels. Cut it into a few bins."
                 + advice("If the values are labels, declare them in {}.", "levels")
             )
-    columns, kinds = {"group": group, "features": features, "kind": kind}, None if kind is None else tallies[-1]
-    return _fit_tallies(columns, tallies[: len(features)], kinds, options, settings)
 
 
 def fit_more_objects(
     before: ObjectsFit, data: Any, changed: dict[str, Any], options: KindOptions, settings: Settings
 ) -> ObjectsFit:
-    if frames.names_of(changed.get("features", before.features)) != before.features:
+    asked = frames.names_of(changed.get("features", before.features))
+    if attended(asked, options, before.settings) != before.features:
         raise OptionError("partial_fit needs the same features as the first fit.")
-    more, size = count_objects(data, **(before.columns | changed)), len(before.features)
-    if before.objects is None:
-        tallies, kinds = add_each([before.tallies, more[:size]]), before.added_kinds(more[size:])
-        return _fit_tallies(before.columns, tallies, kinds, options, settings)
-    index = before.objects[0].groups.append(more[0].groups)
-    index = index if index.is_unique else pd.RangeIndex(len(index), name="object")
-    parts = (before.objects, index[: -len(more[0].groups)]), (more, index[-len(more[0].groups) :])
-    tallies = add_each([[Tally(rows, each.levels, each.counts) for each in part] for part, rows in parts])
-    return _fit_tallies(before.columns, tallies, None, options, settings)
+    given = before.columns | changed | {"features": before.features}
+    old, more = before.as_objects(), count_objects(data, **given)
+    if old.labelled:
+        before.check_kinds_are_given_again(more.kinds is not None)
+    columns = before.columns if old.labelled else given
+    return _fit_counted(columns, add_objects([old, more]), options, settings)
 
 
-def _fit_tallies(
-    columns: dict[str, Any], tallies: list[Tally], kinds: Tally | None, options: KindOptions, settings: Settings
-) -> ObjectsFit:
-    levels = check_declared(options.levels, columns["features"])
-    tallies = [counts.declared(tally, name, levels.get(name)) for tally, name in zip(tallies, columns["features"])]
-    for name, tally in zip(columns["features"], tallies):
-        if len(tally.groups) and not len(tally.levels):
-            raise DataError(
-                f"Column {name!r} has only missing values. Leave it out."
-                + advice("To keep it, declare it in {}.", "levels")
-            )
-    if columns["group"] is None:
-        return _discover(columns, tallies, options, settings)
-    return ObjectsFit.learnt(columns, tallies, kinds, options, settings)
-
-
-def _discover(columns: dict[str, Any], objects: list[Tally], options: KindOptions, settings: Settings) -> ObjectsFit:
-    if options.kinds != 1 or columns["kind"] is not None or options.method != "nuts":
-        raise OptionError(f"Discovering categories, without {option('group')}, needs one kind and the default method.")
-    matrix = counts.side_by_side(objects)
-    if matrix.shape[0] > MOST_UNLABELLED or matrix.shape[1] > 10 * MOST_UNLABELLED:
-        raise DataError(
-            f"Categories can be discovered among {MOST_UNLABELLED:,} objects with {10 * MOST_UNLABELLED:,} levels, "
-            f"not {matrix.shape[0]:,} with {matrix.shape[1]:,}."
-            + advice("If they have labels, name the column with {}.", "group")
-        )
-    concentration = check_between("category_concentration", options.category_concentration)
-    prior = options.prior.over([tally.levels for tally in objects])
-    values, categories, run = discover_categories(matrix, prior, concentration, settings, columns["features"])
-    category = partitions.representative(categories)
-    groups = pd.RangeIndex(1, category.max() + 2, name="category")
-    partition = np.zeros(len(groups), dtype=np.intp)
+def _fit_counted(columns: dict[str, Any], objects: Objects, options: KindOptions, settings: Settings) -> ObjectsFit:
+    if not objects.labelled and not objects.unlabelled:
+        raise DataError("The data have no rows, or no columns to model.")
+    objects = objects.over(columns["features"], options.levels or {})
+    sizes = objects.sizes.counts.sum(axis=1) if objects.sizes else None
+    if not objects.unlabelled:
+        return replace(ObjectsFit.learnt(columns, objects.labelled, objects.kinds, options, settings), sizes=sizes)
+    tallies, learnt, categories = discover(objects, columns["features"], options, settings)
     return ObjectsFit(
-        run=run,
         settings=settings,
         columns=columns,
-        tallies=[tally.regrouped(category, groups) for tally in objects],
+        tallies=tallies,
         known_kinds=None,
-        kinds=Kinds(values.taken((slice(None), None)), np.ones((len(values), 1)), partition[None]),
-        partition=partition,
-        objects=objects,
+        sizes=sizes,
+        objects=objects.unlabelled,
         categories=categories,
+        **record_of(learnt),
     )

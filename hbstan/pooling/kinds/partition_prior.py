@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from hbstan.arrays import Array
+from hbstan.arrays import Array, log_gamma_draws
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,19 @@ class PartitionPrior:
         total = self.limit or self.concentration
         of_sizes = gammaln(sizes + self.prior_count).sum(axis=-1) - gammaln(total + sizes.sum(axis=-1))
         return self.log_numberings(sizes.shape[-1]) + of_sizes + gammaln(total)
+
+    def slots_for(self, kinds: int) -> int:
+        """Room for so many kinds, and for any others. The stick left unbroken holds about a thousandth of a group."""
+        return self.limit or kinds + 3 + int(self.concentration * np.log(1000 * (1 + self.concentration)))
+
+    def log_weight_draws(self, sizes: Array, rng: np.random.Generator) -> Array:
+        """From (chains, slots), not scaled to sum to one. The process breaks a stick among the vacant slots."""
+        if self.limit:
+            return log_gamma_draws(sizes + 1.0, rng)
+        used = (sizes == 0) * rng.standard_exponential(sizes.shape) / self.concentration
+        piece = np.log(-np.expm1(-used.clip(1e-300))) + used - np.cumsum(used, axis=1)
+        stick = log_gamma_draws(np.full((len(sizes), 1), self.concentration), rng)
+        return np.where(sizes > 0, log_gamma_draws(sizes + 0.0, rng), stick + piece)
 
     def new_group_weights(self, sizes: Array) -> Array:
         """A new group's chance of each occupied kind and, last, of any other."""

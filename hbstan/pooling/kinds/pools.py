@@ -94,6 +94,10 @@ class Pooled:
     level_total: Array
     present: Array  # how many groups have a count in each column
 
+    def repeated(self, sets: int) -> Pooled:
+        """From one set."""
+        return Pooled(self.grid, *(each.repeat(sets, axis=0) for each in (self.weight, self.level_total, self.present)))
+
     def _by_column(self, at_nodes: Array) -> Array:
         return np.add.reduceat(self.weight * at_nodes, self.grid.starts, axis=-1)
 

@@ -34,6 +34,10 @@ class Kinds:
     weight: Array  # (draws, slots): a new group's chance of each
     assignment: Array  # (draws, groups), or one row if it is known
 
+    @staticmethod
+    def of_one(values: Hyperparameters, groups: int) -> Kinds:
+        return Kinds(values.reshaped(len(values), 1), np.ones((len(values), 1)), np.zeros((1, groups), dtype=np.intp))
+
 
 def fit_known_kinds(
     counts: sparse.csr_array, kind: Array, prior: Hyperprior, method: str, settings: Settings, names: Sequence[str]
@@ -73,10 +77,10 @@ def learn_kinds(
         names, learnt = ["number of kinds"], "concentration" if prior.fixed_concentration is None else "base"
         names += [f"{what} of {groups[row]}'s kind" for what in ("size", learnt) for row in chains.watched]
         records, run = sweep_until_mixed(chains.sweep, chains.record, watch, names, settings, _WARMUP, walkers)
-    return _drawn_kinds(records, prior, partition, rng), run
+    return drawn_kinds(records, prior, partition, rng), run
 
 
-def _drawn_kinds(
+def drawn_kinds(
     records: list[dict[str, Array]], prior: Hyperprior, partition: PartitionPrior, rng: np.random.Generator
 ) -> Kinds:
     slots = np.arange(max(each["sizes"].shape[1] for each in records))

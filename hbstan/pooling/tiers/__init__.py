@@ -1,0 +1,1 @@
+"""Groups of counts within outer groups, such as samples within subjects."""
