@@ -39,11 +39,18 @@ def with_fixed(learnt: Array, is_learnt: Array, point: Array) -> Array:
 
 
 def bridged(
-    draws: Array, log_density: Callable[[Array], Array], settings: Settings, stream: int = 0, most: int = 4000
+    draws: Array,
+    log_density: Callable[[Array], Array],
+    settings: Settings,
+    stream: int = 0,
+    most: int = 4000,
+    of_draws: Callable[[Array], Array] | None = None,
 ) -> Evidence:
     """From (draws, parameters), chain after chain, and their normalised joint density with the data.
 
     The first half of each chain shapes a proposal, and the second half is weighed against as many draws from it.
+    If there are further parameters, `log_density` draws them from a proposal of its own and divides by that one's
+    density, and `of_draws` does the same for the values that they have in these rows of the draws.
     """
     from scipy.stats import multivariate_t  # slower to import than a small fit is to run
 
@@ -52,17 +59,16 @@ def bridged(
     size, chains = draws.shape[1], settings.chains if len(draws) % settings.chains == 0 else 1
     if len(draws) < _DRAWS_PER_PARAMETER * size + 100:
         no_evidence(f"{len(draws):,} draws are too few for {size:,} parameters. Fit again with a larger n_draws")
-    first, second = np.array_split(draws.reshape(chains, -1, size), 2, axis=1)
-    shaping, second = first.reshape(-1, size), second[:, evenly(second.shape[1], most // chains)]
+    first, second = np.array_split(np.arange(len(draws)).reshape(chains, -1), 2, axis=1)
+    shaping, rows = draws[first.ravel()], second[:, evenly(second.shape[1], most // chains)].ravel()
     centre, root = shaping.mean(axis=0), np.linalg.cholesky(np.cov(shaping.T).reshape(size, size))
     proposal = multivariate_t(np.zeros(size), df=3 + 3 * size)
-    ours = np.linalg.solve(root, (second.reshape(-1, size) - centre).T).T
-    theirs = proposal.rvs(len(ours), settings.rng(30, stream)).reshape(-1, size)
+    proposed = proposal.rvs(len(rows), settings.rng(30, stream)).reshape(-1, size)
     with np.errstate(all="ignore"):  # a proposal may lie where the density vanishes
-        ours, theirs = (
-            np.nan_to_num(log_density(centre + each @ root.T), nan=-np.inf, neginf=-np.inf) - proposal.logpdf(each)
-            for each in (ours, theirs)
-        )
+        ours = log_density(draws[rows]) if of_draws is None else of_draws(rows)
+        theirs = np.nan_to_num(log_density(centre + proposed @ root.T), nan=-np.inf, neginf=-np.inf)
+    ours = ours - proposal.logpdf(np.linalg.solve(root, (draws[rows] - centre).T).T)
+    theirs = theirs - proposal.logpdf(proposed)
     estimate = float(np.median(ours))
     for _ in range(200):
         estimate += logsumexp(-np.logaddexp(0, estimate - theirs)) - logsumexp(-np.logaddexp(0, ours - estimate))

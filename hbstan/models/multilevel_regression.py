@@ -8,11 +8,13 @@ from hbstan import priors
 from hbstan.aliases import Label, Labels, Seed, Table
 from hbstan.arrays import evenly
 from hbstan.engine.plain import PlainProgram
+from hbstan.mcmc.evidence import Evidence, no_evidence
 from hbstan.models.base import Model, result
 from hbstan.paths import PathLike
 from hbstan.priors import PositivePrior
 from hbstan.regression.multilevel import averages
 from hbstan.regression.multilevel.design import INTERCEPT
+from hbstan.regression.multilevel.evidence import of_multilevel
 from hbstan.regression.multilevel.fit import MultilevelFit, fit_multilevel, specify
 from hbstan.regression.multilevel.plain import plain_multilevel
 from hbstan.regression.multilevel.specification import MultilevelOptions, Specification
@@ -325,6 +327,13 @@ class MultilevelRegression(Model[MultilevelFit]):
     def _specified(self, frame: pd.DataFrame, columns: dict[str, Any]) -> Specification:
         options = MultilevelOptions(self.family, self.coef, self.scale, self.noise, self.sign)
         return specify(self.formula, frame, columns, self.levels, options)
+
+    def _evidence(self) -> Evidence:
+        if self._fit.training_data is None:
+            no_evidence("it needs the training rows, which are saved only with include_data=True")
+        return of_multilevel(
+            self._specified(self._fit.training_data, self.columns_), self._fit.draws, self._fit.settings
+        )
 
     def _plain_program(self) -> PlainProgram:
         return plain_multilevel(self._specified(self._fit.training_rows("The plain program"), self.columns_))

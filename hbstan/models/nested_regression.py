@@ -5,6 +5,7 @@ from typing import Any, Self
 import pandas as pd
 
 from hbstan.aliases import Groups, Label, Labels, Seed, Table
+from hbstan.mcmc.evidence import Evidence, no_evidence
 from hbstan.models.base import Model, result
 from hbstan.priors import PositivePrior
 from hbstan.regression.nested.collapsed import COEF_SCALE
@@ -179,6 +180,11 @@ class NestedRegression(Model[NestedFit]):
     @property
     def groups_(self) -> pd.Index:
         return self._fit.groups
+
+    def _evidence(self) -> Evidence:
+        no_evidence(
+            "the prior is set from these same data. MultilevelRegression fits this model under priors that you give"
+        )
 
     def _priors(self) -> dict[str, str]:
         limit = f", with signs {self.sign}" if self.sign else ""

@@ -25,6 +25,7 @@ from hbstan.tables import labels
 from hbstan.tables.features import Features
 
 DEFAULT_DF = priors.Gamma(2, 0.1)  # of df - 1
+_LEAST_DISPERSION = 1e-8
 
 
 @dataclass(frozen=True)
@@ -134,15 +135,18 @@ class Specification:
         return np.log([0.7 if isinstance(prior, priors.Prior) else prior / self.unit, 4])
 
     @cached_property
+    def problem_rows(self) -> Array:
+        """The row behind each of the problem's. An ordinal outcome is above one cut point, and then under another."""
+        if self.levels is None:
+            return np.arange(len(self.x))
+        return np.append(np.flatnonzero(self.seen.y > 0), np.flatnonzero(self.seen.y < len(self.levels) - 1))
+
+    @cached_property
     def problem(self) -> Problem:
-        prior, rows, x, (y, n, base) = (
-            self.coefficient_prior,
-            np.arange(len(self.x)),
-            self.x,
-            self.family.likelihood_rows(self.seen),
-        )
+        prior, rows, x = self.coefficient_prior, self.problem_rows, self.x
+        y, n, base = self.family.likelihood_rows(self.seen)
         if self.levels is not None:
-            rows, x, y, n = _as_binary_rows(x, self.seen, len(self.levels))
+            x, y, n = _as_binary_rows(x, self.seen, rows, len(self.levels))
             base = np.zeros(len(rows))
         base, x = base + x @ prior.mean / self.unit, x @ prior.root / self.unit
         if self.family.has_units:
@@ -216,6 +220,23 @@ class Specification:
         noise = zip(() if self.has_se else self.family.noise_names, self.noise_priors)
         return words | {sampled[name]: described(prior) for name, prior in noise}
 
+    def reported_noise(self, sampled: Array) -> dict[str, Array]:
+        """From rows of the likelihood's `noise`."""
+        first, second = np.exp(sampled).T
+        values = {"sigma": first * self.unit, "df": 1 + second, "shape": 1 / (first**2 + _LEAST_DISPERSION)}
+        return {name: values[name] for name in self.family.noise_names if not self.has_se}
+
+    def sampled_noise(self, reported: dict[str, Array], draws: int) -> Array:
+        """The inverse of `reported_noise`."""
+        sampled = np.tile(self.first_noise, (draws, 1))
+        if "sigma" in reported:
+            sampled[:, 0] = np.log(reported["sigma"] / self.unit)
+        if "shape" in reported:
+            sampled[:, 0] = np.log((1 / reported["shape"] - _LEAST_DISPERSION).clip(1e-300)) / 2
+        if "df" in reported:
+            sampled[:, 1] = np.log(reported["df"] - 1)
+        return sampled
+
     def in_user_units(self, drawn: Round) -> MultilevelDraws:
         prior, problem, (chains, length) = self.coefficient_prior, self.problem, drawn.coef.shape[:2]
         every_root, every_effect = np.concatenate(drawn.root), np.concatenate(drawn.effects).T
@@ -228,9 +249,7 @@ class Specification:
             roots[block.term][:, columns[:, None], columns] = to_user @ every_root[:, own, own]
             by_column = every_effect[problem.effects_of(own)].reshape(len(columns), block.levels, -1)
             effects[block.term][:, columns] = to_user @ by_column.swapaxes(0, 1)
-        first, second = np.exp(np.concatenate(drawn.noise)).T
-        values = {"sigma": first * self.unit, "df": 1 + second, "shape": 1 / (first**2 + 1e-8)}
-        noise = {name: values[name] for name in self.family.noise_names if not self.has_se}
+        noise = self.reported_noise(np.concatenate(drawn.noise))
         kept = np.arange(chains * length).reshape(chains, length)[:, drawn.every - 1 :: drawn.every].ravel()
         return MultilevelDraws(prior.mean + np.concatenate(drawn.coef) @ prior.root.T, roots, noise, effects, kept)
 
@@ -250,9 +269,8 @@ def shared_matrix(design: FormulaDesign, encoded: pd.DataFrame, levels: pd.Index
     return design.shared.matrix(encoded)[:, int(levels is not None) :]
 
 
-def _as_binary_rows(x: Array, seen: Observations, levels: int) -> tuple[Array, Array, Array, Array]:
+def _as_binary_rows(x: Array, seen: Observations, rows: Array, levels: int) -> tuple[Array, Array, Array]:
     """P(y = k) is P(above the cut below) x P(under the cut above) x a function of the gap between those cuts."""
-    above, under = np.flatnonzero(seen.y > 0), np.flatnonzero(seen.y < levels - 1)
-    rows, cut = np.append(above, under), np.append(seen.y[above] - 1, seen.y[under]).astype(int)
-    is_above = np.arange(len(rows)) < len(above)
-    return rows, np.hstack([x[rows], -np.eye(levels - 1)[cut]]), is_above * seen.weight[rows], seen.weight[rows]
+    is_above = np.arange(len(rows)) < np.count_nonzero(seen.y)
+    cut = (seen.y[rows] - is_above).astype(int)
+    return np.hstack([x[rows], -np.eye(levels - 1)[cut]]), is_above * seen.weight[rows], seen.weight[rows]
