@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hbstan.comparing import compare as compare
     from hbstan.loading import load as load
     from hbstan.models.dirichlet_multinomial import DirichletMultinomial as DirichletMultinomial
+    from hbstan.models.grammar import Grammar as Grammar
     from hbstan.models.hierarchical_beta import HierarchicalBeta as HierarchicalBeta
     from hbstan.models.hierarchical_normal import HierarchicalNormal as HierarchicalNormal
     from hbstan.models.hierarchical_poisson import HierarchicalPoisson as HierarchicalPoisson

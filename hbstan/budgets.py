@@ -123,3 +123,14 @@ LINE_CELLS = 2**20
 PRODUCT_CELLS = 2**21  # matrix products and sorts gain from larger blocks
 DRAW_CELLS = 2**22
 DESIGN_CELLS = 2**23
+
+# Grammars.
+GRAMMAR_CLIMBS = 32  # from random points in each round of the search for peaks
+GRAMMAR_CLIMBING_ROUNDS = 8
+GRAMMAR_CLIMBING_STEPS = 500
+RULE_DRAWS = Budget(2e7, 500)  # of so many rules
+RULE_USE_DRAWS = Budget(2e6, 50, 1000)  # of so many rules, sentences and terms
+SENTENCE_DRAWS = Budget(5e6, 500)  # likewise
+PARSED_SENTENCES = 5000  # that are scored at once
+SAMPLED_AT_ONCE = 200  # sentences
+CHECKED_SENTENCES = 200

@@ -139,3 +139,66 @@ def crossed(rows: int, levels: int, seed: int) -> pd.DataFrame:
     eta = x @ [0.5, -0.2, 0.1] + rng.normal(0, 0.8, levels)[user] + rng.normal(0, 0.5, levels)[item]
     outcomes = {"rating": rng.normal(eta).round(3), "liked": rng.logistic(eta) > 0}
     return pd.DataFrame(x).add_prefix("x").assign(user=user, item=item, **outcomes)
+
+
+# For each non-terminal, the right side of each rule and its weight. Any other symbol is a terminal.
+type Weights = dict[str, dict[str, float]]
+
+# Invented weights for speech to a child, in parts of speech: int is an interjection, part a participle, and comp a
+# word such as "who" or "that".
+CHILD_DIRECTED: Weights = {
+    "S": {
+        "NP IP": 30,
+        "aux NP Pred": 16,
+        "wh aux NP": 8,
+        "wh aux NP Pred": 6,
+        "VP": 12,
+        "NP": 8,
+        "PP": 2,
+        "int": 12,
+        "int S": 6,
+    },
+    "IP": {"VP": 45, "aux Pred": 55},
+    "Pred": {"adj": 25, "part": 15, "part NP": 10, "PP": 10, "NP": 15, "VP": 25},
+    "VP": {"v": 30, "v NP": 42, "v PP": 12, "v NP PP": 7, "v to VP": 6, "v comp NP IP": 3},
+    "NP": {"pro": 50, "prop": 8, "det N": 28, "N": 6, "det N PP": 4, "det N Rel": 4},
+    "N": {"n": 85, "adj N": 15},
+    "Rel": {"comp IP": 70, "comp NP v": 30},
+    "PP": {"prep NP": 1},
+}
+# The finite-state language of Reber's (1967) experiments on artificial grammars, in its usual modern lettering.
+REBER: Weights = {
+    "Start": {"t A": 1, "p B": 1},
+    "A": {"s A": 1, "x C": 1},
+    "B": {"t B": 1, "v D": 1},
+    "C": {"x B": 1, "s": 1},
+    "D": {"p C": 1, "v": 1},
+}
+
+
+def rules_text(weights: Weights) -> str:
+    """In NLTK's syntax, without the weights."""
+
+    def written(right: str) -> str:
+        return " ".join(symbol if symbol in weights else repr(symbol) for symbol in right.split())
+
+    return "\n".join(f"{left} -> {' | '.join(map(written, rights))}" for left, rights in weights.items())
+
+
+def sentences(weights: Weights, n: int, seed: int | np.random.Generator) -> list[list[str]]:
+    """From the first non-terminal. The weights must make every derivation end."""
+    rng = np.random.default_rng(seed)
+    rights = {left: [right.split() for right in own] for left, own in weights.items()}
+    cumulative = {left: np.cumsum(list(own.values())) for left, own in weights.items()}
+
+    def derived() -> list[str]:
+        stack, tokens = [next(iter(weights))], []
+        while stack:
+            if (symbol := stack.pop()) in weights:
+                chosen = cumulative[symbol].searchsorted(rng.random() * cumulative[symbol][-1])
+                stack += reversed(rights[symbol][chosen])
+            else:
+                tokens.append(symbol)
+        return tokens
+
+    return [derived() for _ in range(n)]

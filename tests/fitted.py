@@ -20,6 +20,14 @@ MEASURED = PENGUINS[["island", "sex", "bill_length_mm", "body_mass_g"]]
 REGIONS = hb.example("surgical").assign(region=list("nnnnsssseeee"), teaching=[0.0, 1, 1] * 4)
 REGIONS["expected"] = REGIONS["operations"] * np.linspace(0.05, 0.09, 12)
 TEXT = [line.split() for line in ["the cat sat", "the cat ran", "the dog sat", "a dog ran off", "the cat sat down"] * 2]
+RULES = """
+S -> NP VP | NP VP Particle
+NP -> 'the' N | 'a' N
+N -> 'cat' | 'dog'
+VP -> V | V Particle
+V -> 'sat' | 'ran'
+Particle -> 'off' | 'down'
+"""
 
 
 @dataclass
@@ -101,6 +109,12 @@ CASES = {
     "neural": _classifier("NeuralClassifier", hidden=3),
     "density": Case("ProductOfCategoricals", (MEASURED,), lambda m: m.score_samples(MEASURED[::9])),
     "ngram": Case("NGramModel", (TEXT,), lambda m: m.log_probability([["the", "dog", "flew"]])),
+    "grammar": Case(
+        "Grammar",
+        (TEXT,),
+        lambda m: m.log_probability([["a", "cat", "ran", "down"], ["the", "dog", "sat"]]),
+        options={"rules": RULES},
+    ),
     "multilevel": Case(
         "MultilevelRegression",
         (PENGUINS,),

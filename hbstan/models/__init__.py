@@ -13,6 +13,7 @@ MODULES = {
     "SoftmaxRegression": "softmax_regression",
     "NeuralClassifier": "neural_classifier",
     "NGramModel": "ngram",
+    "Grammar": "grammar",
     "MultilevelRegression": "multilevel_regression",
     "NestedRegression": "nested_regression",
 }

@@ -1,0 +1,257 @@
+"""Fit a grammar's rule probabilities to sentences, and answer from the fit."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv, logsumexp
+
+from hbstan import budgets
+from hbstan.arrays import Array, blocks, evenly, fingerprints
+from hbstan.errors import DataError, DataWarning, check_whole, warn
+from hbstan.mcmc import draws
+from hbstan.mcmc.checks import left_out_scores
+from hbstan.mcmc.draws import Variable
+from hbstan.mcmc.evidence import Evidence, bridged
+from hbstan.mcmc.fit import Fit
+from hbstan.mcmc.sampling import Settings
+from hbstan.saving.codec import Record
+from hbstan.sequences.grammars import checks, dirichlet
+from hbstan.sequences.grammars.corpus import Sentence, encoded
+from hbstan.sequences.grammars.factoring import Factored
+from hbstan.sequences.grammars.generating import Generator
+from hbstan.sequences.grammars.parser import Parser
+from hbstan.sequences.grammars.posterior import Posterior
+from hbstan.sequences.grammars.sampler import sample_cells
+from hbstan.tables.labels import per_label
+from hbstan.tables.schema import Schema
+
+_TRIES_PER_SENTENCE = 100
+_SHARE_WORTH_A_WARNING = 0.05
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GrammarFit(Fit):
+    """Draws are columns. A rule's probability is that of its cell, times a Dirichlet share of it."""
+
+    parser: Parser
+    sentences: list[Sentence]  # distinct
+    counts: Array
+    types: bool
+    pseudocounts: Array
+    certain_uses: Array  # of each rule: those that all parses share
+    expected_uses: Array  # with the others, averaged over the posterior
+    cell_of_rule: Array
+    log_cells: Array  # (cells, draws) of the cells that were sampled; the others have probability 1
+
+    @property
+    def is_exact(self) -> bool:
+        return not len(self.log_cells)
+
+    @property
+    def shape(self) -> Array:
+        return self.pseudocounts + self.certain_uses
+
+    @functools.cached_property
+    def factored(self) -> Factored:
+        return self.parser.factored(self.sentences)
+
+    @functools.cached_property
+    def mean(self) -> Array:
+        cells = np.ones(self.cell_of_rule.max() + 1)
+        cells[: len(self.log_cells)] = np.exp(self.log_cells).mean(axis=1)
+        return cells[self.cell_of_rule] * dirichlet.means(self.shape, self.cell_of_rule)
+
+    def log_draws(self, most: int) -> Array:
+        """(rules, draws), spaced evenly along the chains."""
+        return self._log_draws_at(evenly(self.settings.total, most), self.settings.rng(41))
+
+    def _log_draws_at(self, positions: Array, rng: np.random.Generator) -> Array:
+        log_p = dirichlet.log_draws(self.shape, self.cell_of_rule, len(positions), rng)
+        is_sampled = self.cell_of_rule < len(self.log_cells)
+        log_p[is_sampled] += self.log_cells[:, positions][self.cell_of_rule[is_sampled]]
+        return log_p
+
+    def summary(self, interval: float) -> pd.DataFrame:
+        """Exact for each non-terminal that was not sampled."""
+        rules, total = self.parser.rules, np.bincount(self.parser.rules.left, self.shape)[self.parser.rules.left]
+        others = (total - self.shape).clip(0)
+        lower, upper = (np.where(others > 0, betaincinv(self.shape, others, each), 1) for each in draws.tails(interval))
+        sd = np.sqrt(self.shape * others / (total + 1)) / total
+        columns = {"uses": self.expected_uses, "mean": self.mean, "sd": sd, "lower": lower, "upper": upper}
+        table = pd.DataFrame(columns, rules.labels)
+        if not self.is_exact:
+            is_sampled = self.cell_of_rule < len(self.log_cells)
+            drawn = np.exp(self.log_draws(budgets.RULE_DRAWS.count_for(len(rules)))[is_sampled].T)
+            table.loc[is_sampled, "sd":] = draws.means(drawn, rules.labels[is_sampled], interval).loc[:, "sd":]
+        return table
+
+    def log_probabilities(self, sentences: list[Sentence]) -> Array:
+        """Of each as the next sentence, averaged over the posterior."""
+        parts = blocks(len(sentences), 1, budgets.PARSED_SENTENCES)
+        return np.concatenate([self._log_predictive(self.parser.factored(sentences[part])) for part in parts])
+
+    def _log_predictive(self, factored: Factored) -> Array:
+        logs = factored.log_constant + dirichlet.log_moments(self.shape, self.parser.rules.left, factored.rule_uses)
+        uses_sampled_rule = factored.rule_uses @ (self.cell_of_rule < len(self.log_cells)) > 0
+        needs_draws = uses_sampled_rule | (factored.choice_uses.sum(axis=1) > 0)
+        if needs_draws.any():
+            drawn = self._log_likelihood(factored)[needs_draws]
+            logs[needs_draws] = logsumexp(drawn, axis=1) - np.log(drawn.shape[1])
+        return logs
+
+    def _log_likelihood(self, factored: Factored, n_draws: int | None = None) -> Array:
+        """(sentences, draws)."""
+        log_p = self.log_draws(n_draws or budgets.SENTENCE_DRAWS.count_for(factored.size))
+        parts = blocks(log_p.shape[1], factored.size, budgets.PRODUCT_CELLS)
+        return np.hstack([factored.log_probabilities(log_p[:, part]) for part in parts])
+
+    def sample(self, n: int, max_length: int, rng: np.random.Generator) -> list[list[str]]:
+        """Each sentence has a draw of its own."""
+        n, max_length, rules = check_whole("n", n), check_whole("max_length", max_length), self.parser.rules
+        found: list[Sentence] = []
+        tries = 0
+        while len(found) < n:
+            if tries >= _TRIES_PER_SENTENCE * (len(found) + 10):
+                raise DataError(f"Only {len(found):,} of {tries:,} derivations ended within {max_length=:,}. Raise it.")
+            positions = rng.integers(self.settings.total, size=min(n - len(found), budgets.SAMPLED_AT_ONCE))
+            drawn = np.exp(self._log_draws_at(positions, rng).T)
+            derived = (Generator(rules, probability, rng).sentence(max_length) for probability in drawn)
+            found += [sentence for sentence in derived if sentence is not None]
+            tries += len(positions)
+        if tries - n > max(_SHARE_WORTH_A_WARNING * tries, 2):
+            warn(
+                f"{tries - n:,} of {tries:,} derivations outgrew {max_length=:,} and were drawn again, so the sample "
+                "favours short sentences. The report says how likely a derivation is to end at all.",
+                DataWarning,
+            )
+        return [list(sentence) for sentence in found]
+
+    def evidence(self) -> Evidence:
+        left = self.parser.rules.left
+        conjugate = dirichlet.log_beta(self.shape, left) - dirichlet.log_beta(self.pseudocounts, left)
+        exact = Evidence(conjugate + float(self.counts @ self.factored.log_constant))
+        if self.is_exact:
+            return exact
+        posterior = _posterior(self.parser, self.factored, self.counts, self.shape)
+        # The cells are gathered again from the rules, so that a saved fit does not depend on how forests are factored.
+        log_cells = dirichlet.log_totals(self.log_draws(self.settings.total), posterior.cell_of_rule)
+        logits = posterior.logits(log_cells[: len(posterior.group)]).T
+        return exact + bridged(logits, lambda each: posterior.log_density(posterior.log_p(each.T)), self.settings)
+
+    @functools.cached_property
+    def _units(self) -> Array:
+        """The sentence of each unit that can be left out, in an order that does not depend on the corpus's."""
+        order = sorted(range(len(self.sentences)), key=self.sentences.__getitem__)
+        return np.repeat(order, self.counts[order])
+
+    def outcomes(self) -> pd.Series:
+        hashes = fingerprints(pd.RangeIndex(len(self.sentences)), list(map(repr, self.sentences)))
+        return pd.Series(hashes.to_numpy()[self._units]).rename_axis("sentence")
+
+    def log_likelihood(self) -> dict[str, Variable]:
+        self.check_draws_fit(len(self._units))
+        values = self._log_likelihood(self.factored, self.settings.total)[self._units].T
+        return {"sentences": Variable(values, {"sentence": pd.RangeIndex(len(self._units))})}
+
+    def left_out_densities(self) -> pd.DataFrame:
+        factored = self.factored
+        if self.is_exact:
+            # Without a sentence, its probability is the harmonic mean of its likelihood over the whole posterior.
+            elpd = factored.log_constant - dirichlet.log_moments(
+                self.shape, self.parser.rules.left, -factored.rule_uses
+            )
+            reliable = np.ones(len(elpd), dtype=bool)
+        else:
+            elpd, reliable = left_out_scores(self._log_likelihood(factored))
+        # A rule that only one sentence uses may have been written for it, as each of a flat grammar's was.
+        needs = factored.rule_uses > 0
+        reliable &= needs @ (self.counts @ needs == 1) == 0
+        return pd.DataFrame({"elpd": elpd[self._units], "reliable": reliable[self._units]})
+
+    def variables(self) -> dict[str, Variable]:
+        return {
+            "probability": Variable(np.exp(self.log_draws(self.settings.total).T), {"rule": self.parser.rules.labels})
+        }
+
+    def fitted_to(self) -> str:
+        size = f"{len(self.sentences):,} sentence types"
+        size = size if self.types else f"{self.counts.sum():,} sentences, {len(self.sentences):,} of them distinct"
+        return f"{size}, with {len(self.parser.rules):,} rules"
+
+    def checks(self) -> dict[str, pd.DataFrame]:
+        rules, rng, log_p = self.parser.rules, self.settings.rng(42), self.log_draws(budgets.REPLICATES)
+        observed = checks.some_sentences(self.sentences, self.counts, rng)
+        return {
+            f"Corpora of {len(observed):,} sentences": checks.replicated_table(rules, log_p, observed, self.types, rng),
+            "Endless derivations": checks.ending_table(rules, log_p),
+        }
+
+    def schema(self) -> Schema:
+        return Schema("sequences", characters=self.parser.reads_characters)
+
+    def stored(self) -> Record:
+        tokens, lengths = encoded(self.sentences, self.parser.rules.terminals)
+        data = {"rules": self.parser.text, "tokens": tokens, "lengths": lengths, "counts": self.counts}
+        data |= {"types": self.types}
+        names = ("pseudocounts", "certain_uses", "expected_uses", "cell_of_rule", "log_cells")
+        return super().stored() | {"data": data, "posterior": {name: getattr(self, name) for name in names}}
+
+    @classmethod
+    def _fields_from(cls, record: Record) -> dict[str, Any]:
+        data = record["data"]
+        parser = Parser.of(data["rules"])
+        words = np.array(parser.rules.terminals, dtype=object)[data["tokens"]]
+        sentences = [tuple(each) for each in np.split(words, np.cumsum(data["lengths"])[:-1])]
+        fields = {"parser": parser, "sentences": sentences, "counts": data["counts"], "types": data["types"]}
+        return fields | record["posterior"]
+
+
+def fit_grammar(text: str, sentences: Any, pseudocounts: Any, types: bool, settings: Settings) -> GrammarFit:
+    parser = Parser.of(text)
+    parser.warn_of_unused_rules()
+    prior = per_label("pseudocounts", pseudocounts, parser.rules.labels)
+    corpus = parser.read(sentences)
+    factored, counts = parser.factored_corpus(corpus), corpus.counts(types)
+    certain = counts @ factored.rule_uses
+    posterior = _posterior(parser, factored, counts, prior + certain)
+    if len(posterior.group):
+        log_cells, run = sample_cells(posterior, _cell_names(parser, posterior), settings)
+    else:
+        log_cells, run = np.empty((0, settings.total)), draws.unsampled("exact")
+    return GrammarFit(
+        run=run,
+        settings=settings,
+        parser=parser,
+        sentences=corpus.sentences,
+        counts=counts,
+        types=types,
+        pseudocounts=prior,
+        certain_uses=certain,
+        expected_uses=certain + _uncertain_uses(factored, posterior, log_cells),
+        cell_of_rule=posterior.cell_of_rule,
+        log_cells=log_cells,
+    )
+
+
+def _posterior(parser: Parser, factored: Factored, counts: Array, shape: Array) -> Posterior:
+    return Posterior.of(parser.rules.left, shape, factored.choices, counts @ factored.choice_uses)
+
+
+def _uncertain_uses(factored: Factored, posterior: Posterior, log_cells: Array) -> Array:
+    """A rule in a choice has a cell to itself, so the cells' draws are all that the choices need."""
+    n_draws = budgets.RULE_USE_DRAWS.count_for(factored.size)
+    some = log_cells[:, evenly(log_cells.shape[1], n_draws)]
+    log_p = np.vstack([some, np.zeros(some.shape[1])])[np.minimum(posterior.cell_of_rule, len(some))]
+    return factored.choices.expected_uses(log_p, posterior.uses)[1].mean(axis=1)
+
+
+def _cell_names(parser: Parser, posterior: Posterior) -> list[str]:
+    rules = parser.rules
+    _, first, sizes = np.unique(posterior.cell_of_rule, return_index=True, return_counts=True)
+    return [
+        f"probability[{rules.labels[rule] if size == 1 else f'other rules of {rules.nonterminals[rules.left[rule]]}'}]"
+        for rule, size in zip(first[: len(posterior.group)], sizes)
+    ]
