@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import simulate
 from scipy import stats
 from scipy.special import expit, logit, softmax
 
@@ -324,9 +325,29 @@ def _multilevel(family: str, rng: Generator) -> Replication:
     )
 
 
+def grammar(rng: Generator) -> Replication:
+    """Without recursion, so that every derivation ends. Most sentences have several parses."""
+    rights = {
+        "S": ["NP VP", "NP VP PP"],
+        "VP": ["v", "v NP", "v NP PP"],
+        "NP": ["N", "N PP", "name"],
+        "PP": ["with N"],
+        "N": ["cat", "dog", "name"],
+    }
+    weights = {left: dict(zip(own, rng.dirichlet(np.ones(len(own))))) for left, own in rights.items()}
+    sentences = simulate.sentences(weights, int(3 * 30 ** rng.random()), rng)
+    truths = [probability for own in weights.values() for probability in own.values()]
+
+    def quantities(model: Any) -> dict[str, tuple[float, Any]]:
+        drawn = model.to_arviz()["posterior"]["probability"]
+        return {str(drawn["rule"].values[rule]): (truths[rule], drawn[:, :, rule]) for rule in (0, 2, 4, 6, 7, 9)}
+
+    return lambda **options: hb.Grammar(simulate.rules_text(weights), **options).fit(sentences), {}, quantities
+
+
 JOBS: dict[str, Callable[[Generator], Replication]] = {
     job.__name__: job
-    for job in (rates, counts, kinds, structured, softmax_regression, neural, ngram, nested_regression)
+    for job in (rates, counts, kinds, structured, softmax_regression, neural, ngram, grammar, nested_regression)
 }
 JOBS |= {
     "nested_" * nested + kind: functools.partial(_one_value_per_group, kind, nested)

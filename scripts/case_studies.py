@@ -7,12 +7,12 @@ import argparse
 from pathlib import Path
 
 import matplotlib
-from studies import classifiers, deeper, multilevel, overhypotheses, rates
+from studies import classifiers, deeper, grammars, multilevel, overhypotheses, rates
 from studies.page import Page
 
 STUDIES = {
     study.__name__: study
-    for module in (rates, overhypotheses, classifiers, deeper, multilevel)
+    for module in (rates, overhypotheses, classifiers, deeper, multilevel, grammars)
     for study in module.STUDIES
 }
 
