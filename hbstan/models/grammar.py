@@ -259,7 +259,7 @@ class Grammar(Model[GrammarFit]):
         fit = self._fit
         commonest = np.argsort(-fit.counts, kind="stable")[:_REPORTED_PARSES]
         parses = self.parse([fit.sentences[each] for each in commonest]).set_index("tree")
-        scores = {"log prior": self.log_prior()}
+        scores: dict[str, float | str] = {"log prior": self.log_prior()}
         try:
             scores["log evidence"], scores["its Monte Carlo error"] = self.log_evidence()
         except OptionError as reason:

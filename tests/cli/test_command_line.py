@@ -209,6 +209,7 @@ def test_classify_then_decide(model, cli, tmp_path, file):
         ("density", MEASURED[::9], "log_probability"),
         ("regression", hb.example("flux_simulated")[::60], "mean"),
         ("ngram", "the dog flew", "log_probability"),
+        ("grammar", "a cat ran down\nthe dog sat", "log_probability"),
     ],
 )
 def test_predict_applies_models_fitted_in_python(name, rows, column, cli, fitted, file, tmp_path):

@@ -1,5 +1,7 @@
 """Predictive checks of a fitted grammar."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -18,9 +20,9 @@ def replicated_table(
     """Some sentences, beside as many from each point of (rules, points). Lengths stop at twice the longest seen."""
     limit = 2 * max(map(len, observed)) + 1
 
-    def statistics(sentences: list[Sentence | None]) -> dict[str, float]:
+    def statistics(sentences: list[Sentence | None]) -> dict[str, Any]:
         lengths = [limit if sentence is None else len(sentence) for sentence in sentences]
-        found = {"mean length": np.mean(lengths), "sd of length": np.std(lengths)}
+        found: dict[str, Any] = {"mean length": np.mean(lengths), "sd of length": np.std(lengths)}
         # Types never repeat, so to count them would say nothing about the grammar.
         return found if types else found | {"distinct sentences": len(set(sentences) - {None}) + sentences.count(None)}
 

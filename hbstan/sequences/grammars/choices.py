@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from hbstan.arrays import Array
+from hbstan import budgets
+from hbstan.arrays import Array, blocks
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,21 @@ class Choices:
 
     def inside(self, log_p: Array) -> Array:
         """The log of each choice as (choices, points), from (probabilities, points)."""
-        return self._upward(log_p)[0]
+        return np.hstack([self._upward(log_p[:, part])[0] for part in self._blocks(log_p)])
+
+    def log_product(self, log_p: Array, uses: Array) -> Array:
+        """Of the choices to the powers `uses`, at each point."""
+        return np.hstack([uses @ self.inside(log_p[:, part]) for part in self._blocks(log_p)])
 
     def expected_uses(self, log_p: Array, uses: Array) -> tuple[Array, Array]:
-        """The log of the product of the choices to the powers `uses`, and its gradient in `log_p`.
+        """`log_product`, and its gradient in `log_p`, which is how often each rule is expected to be used."""
+        values, gradients = zip(*(self._downward(log_p[:, part], uses) for part in self._blocks(log_p)))
+        return np.hstack(values), np.hstack(gradients)
 
-        That gradient is how often each rule is expected to be used.
-        """
+    def _blocks(self, log_p: Array) -> Iterator[slice]:
+        return blocks(log_p.shape[1], self.n_terms, budgets.PRODUCT_CELLS)
+
+    def _downward(self, log_p: Array, uses: Array) -> tuple[Array, Array]:
         log_inside, log_term = self._upward(log_p)
         reached = np.repeat(uses[:, None].astype(float), log_p.shape[1], axis=1)
         taken = np.empty_like(log_term)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv, logsumexp
+from scipy.special import betaincinv
 
 from hbstan import budgets
 from hbstan.arrays import Array, blocks, evenly, fingerprints
@@ -24,6 +24,7 @@ from hbstan.sequences.grammars.factoring import Factored
 from hbstan.sequences.grammars.generating import Generator
 from hbstan.sequences.grammars.parser import Parser
 from hbstan.sequences.grammars.posterior import Posterior
+from hbstan.sequences.grammars.predictive import log_predictive
 from hbstan.sequences.grammars.sampler import sample_cells
 from hbstan.tables.labels import per_label
 from hbstan.tables.schema import Schema
@@ -51,6 +52,10 @@ class GrammarFit(Fit):
         return not len(self.log_cells)
 
     @property
+    def is_sampled(self) -> Array:
+        return self.cell_of_rule < len(self.log_cells)
+
+    @property
     def shape(self) -> Array:
         return self.pseudocounts + self.certain_uses
 
@@ -70,8 +75,7 @@ class GrammarFit(Fit):
 
     def _log_draws_at(self, positions: Array, rng: np.random.Generator) -> Array:
         log_p = dirichlet.log_draws(self.shape, self.cell_of_rule, len(positions), rng)
-        is_sampled = self.cell_of_rule < len(self.log_cells)
-        log_p[is_sampled] += self.log_cells[:, positions][self.cell_of_rule[is_sampled]]
+        log_p[self.is_sampled] += self.log_cells[:, positions][self.cell_of_rule[self.is_sampled]]
         return log_p
 
     def summary(self, interval: float) -> pd.DataFrame:
@@ -83,30 +87,18 @@ class GrammarFit(Fit):
         columns = {"uses": self.expected_uses, "mean": self.mean, "sd": sd, "lower": lower, "upper": upper}
         table = pd.DataFrame(columns, rules.labels)
         if not self.is_exact:
-            is_sampled = self.cell_of_rule < len(self.log_cells)
+            is_sampled = self.is_sampled
             drawn = np.exp(self.log_draws(budgets.RULE_DRAWS.count_for(len(rules)))[is_sampled].T)
             table.loc[is_sampled, "sd":] = draws.means(drawn, rules.labels[is_sampled], interval).loc[:, "sd":]
         return table
 
     def log_probabilities(self, sentences: list[Sentence]) -> Array:
         """Of each as the next sentence, averaged over the posterior."""
-        parts = blocks(len(sentences), 1, budgets.PARSED_SENTENCES)
-        return np.concatenate([self._log_predictive(self.parser.factored(sentences[part])) for part in parts])
-
-    def _log_predictive(self, factored: Factored) -> Array:
-        logs = factored.log_constant + dirichlet.log_moments(self.shape, self.parser.rules.left, factored.rule_uses)
-        uses_sampled_rule = factored.rule_uses @ (self.cell_of_rule < len(self.log_cells)) > 0
-        needs_draws = uses_sampled_rule | (factored.choice_uses.sum(axis=1) > 0)
-        if needs_draws.any():
-            drawn = self._log_likelihood(factored)[needs_draws]
-            logs[needs_draws] = logsumexp(drawn, axis=1) - np.log(drawn.shape[1])
-        return logs
-
-    def _log_likelihood(self, factored: Factored, n_draws: int | None = None) -> Array:
-        """(sentences, draws)."""
-        log_p = self.log_draws(n_draws or budgets.SENTENCE_DRAWS.count_for(factored.size))
-        parts = blocks(log_p.shape[1], factored.size, budgets.PRODUCT_CELLS)
-        return np.hstack([factored.log_probabilities(log_p[:, part]) for part in parts])
+        left, logs = self.parser.rules.left, []
+        for part in blocks(len(sentences), 1, budgets.PARSED_SENTENCES):
+            factored = self.parser.factored(sentences[part])
+            logs.append(log_predictive(factored, left, self.shape, self.is_sampled, self.log_draws))
+        return np.concatenate(logs)
 
     def sample(self, n: int, max_length: int, rng: np.random.Generator) -> list[list[str]]:
         """Each sentence has a draw of its own."""
@@ -153,7 +145,7 @@ class GrammarFit(Fit):
 
     def log_likelihood(self) -> dict[str, Variable]:
         self.check_draws_fit(len(self._units))
-        values = self._log_likelihood(self.factored, self.settings.total)[self._units].T
+        values = self.factored.log_probabilities(self.log_draws(self.settings.total))[self._units].T
         return {"sentences": Variable(values, {"sentence": pd.RangeIndex(len(self._units))})}
 
     def left_out_densities(self) -> pd.DataFrame:
@@ -165,7 +157,8 @@ class GrammarFit(Fit):
             )
             reliable = np.ones(len(elpd), dtype=bool)
         else:
-            elpd, reliable = left_out_scores(self._log_likelihood(factored))
+            log_p = self.log_draws(budgets.LEFT_OUT_SENTENCE_DRAWS.count_for(factored.size))
+            elpd, reliable = left_out_scores(factored.log_probabilities(log_p))
         # A rule that only one sentence uses may have been written for it, as each of a flat grammar's was.
         needs = factored.rule_uses > 0
         reliable &= needs @ (self.counts @ needs == 1) == 0
@@ -194,8 +187,13 @@ class GrammarFit(Fit):
 
     def stored(self) -> Record:
         tokens, lengths = encoded(self.sentences, self.parser.rules.terminals)
-        data = {"rules": self.parser.text, "tokens": tokens, "lengths": lengths, "counts": self.counts}
-        data |= {"types": self.types}
+        data = {
+            "rules": self.parser.text,
+            "tokens": tokens,
+            "lengths": lengths,
+            "counts": self.counts,
+            "types": self.types,
+        }
         names = ("pseudocounts", "certain_uses", "expected_uses", "cell_of_rule", "log_cells")
         return super().stored() | {"data": data, "posterior": {name: getattr(self, name) for name in names}}
 

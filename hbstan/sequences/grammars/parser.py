@@ -66,8 +66,8 @@ class Parser:
 
     def _whole_forest(self, corpus: Corpus) -> Forest:
         forest = chart.parse(self.rules, self.steps, corpus.sentences)
-        failed = np.flatnonzero(forest.roots == NONE)
-        if not len(failed):
+        failed = np.flatnonzero(forest.roots == NONE).tolist()
+        if not failed:
             return forest
         known = set(self.rules.terminals)
         unknown = [token for token in corpus.sentences[failed[0]] if token not in known]

@@ -13,6 +13,7 @@ from hbstan.sequences.grammars import dirichlet
 from hbstan.sequences.grammars.posterior import Posterior
 
 _NEGLIGIBLE = 8  # in log density below the best, from which a peak is taken to hold no mass
+_WEIGHTY = 5  # and within which it must be visited, as it may hold a hundredth
 # If this many climbs end high, they are all on one of two mirror images less than one time in a thousand.
 _ENOUGH_HIGH = 12
 _SETTLED = 1e-3  # in log density gained by a step
@@ -22,11 +23,16 @@ _STEP = 1e-4  # in a logit, for differences of the gradient
 @dataclass(frozen=True)
 class Peaks:
     log_p: Array  # (cells, climbs): where those that ended high did so, the highest first
+    heights: Array
     n_climbs: int
 
     @property
+    def weighty(self) -> Array:
+        return self.log_p[:, self.heights > self.heights[0] - _WEIGHTY]
+
+    @property
     def is_thorough(self) -> bool:
-        return self.log_p.shape[1] >= _ENOUGH_HIGH
+        return self.weighty.shape[1] >= _ENOUGH_HIGH
 
     def furthest_apart(self, n: int) -> Array:
         """The highest, and then each time the one that is furthest from those so far."""
@@ -46,7 +52,8 @@ def find_peaks(posterior: Posterior, rng: np.random.Generator) -> Peaks:
         new_ends, new_heights = _climbed(posterior, starts)
         ends, heights = np.hstack([ends, new_ends]), np.append(heights, new_heights)
         order = np.argsort(-heights)
-        peaks = Peaks(ends[:, order[heights[order] > heights.max() - _NEGLIGIBLE]], len(heights))
+        high = order[heights[order] > heights.max() - _NEGLIGIBLE]
+        peaks = Peaks(ends[:, high], heights[high], len(heights))
         if peaks.is_thorough:
             break
     return peaks

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hbstan import budgets
-from hbstan.arrays import Array, blocks, distinct
+from hbstan.arrays import Array, distinct
 from hbstan.sequences.grammars import dirichlet
 from hbstan.sequences.grammars.choices import Choices
 
@@ -58,13 +57,11 @@ class Posterior:
 
     def log_density(self, log_p: Array) -> Array:
         """The normalised Dirichlet density of the logits, times the choices."""
-        parts = [self.uses @ self.choices.inside(log_p[:, part]) for part in self._blocks(log_p)]
-        return self._log_prior(log_p) + np.concatenate(parts)
+        return self._log_prior(log_p) + self.choices.log_product(log_p, self.uses)
 
     def completed(self, log_p: Array) -> tuple[Array, Array]:
         """The log density, and each cell's shape with the uses that the choices are expected to add."""
-        parts = [self.choices.expected_uses(log_p[:, part], self.uses) for part in self._blocks(log_p)]
-        log_choices, expected = (np.concatenate(each, axis=-1) for each in zip(*parts))
+        log_choices, expected = self.choices.expected_uses(log_p, self.uses)
         return self._log_prior(log_p) + log_choices, self.shape[:, None] + expected
 
     def gradient(self, logits: Array) -> Array:
@@ -75,6 +72,3 @@ class Posterior:
 
     def _log_prior(self, log_p: Array) -> Array:
         return self.shape @ log_p - dirichlet.log_beta(self.shape, self.group)
-
-    def _blocks(self, log_p: Array) -> list[slice]:
-        return list(blocks(log_p.shape[1], self.choices.n_terms, budgets.PRODUCT_CELLS))

@@ -115,7 +115,8 @@ def _remembering(memory: int, corpus: Corpus, counts: Array, vocabulary: list[st
         (number[context], code[token], number[(*context, token)[-memory:]] if goes_on else _END, count)
         for (context, token, goes_on), count in sorted(uses.items())
     ]
-    return _Automaton(*np.array(rows).T, len(vocabulary))
+    states, tokens, nexts, totals = np.array(rows).T
+    return _Automaton(states, tokens, nexts, totals, len(vocabulary))
 
 
 def _merged_greedily(automaton: _Automaton, pseudocount: float) -> _Automaton:

@@ -89,18 +89,18 @@ def _peak_problems(peaks: Peaks, log_p: Array, names: list[str]) -> list[str]:
     """From (cells, chains, draws): whether a chain never came near some peak that matters."""
     margin = _APART * log_p.std(axis=2)
     low, high = log_p.min(axis=2) - margin, log_p.max(axis=2) + margin
-    beyond = np.maximum(low[..., None] - peaks.log_p[:, None], peaks.log_p[:, None] - high[..., None])
+    beyond = np.maximum(low[..., None] - peaks.weighty[:, None], peaks.weighty[:, None] - high[..., None])
     if (beyond > 0).any() and log_p.shape[2] > 1:
-        gap = np.abs(np.exp(log_p).mean(axis=2)[..., None] - np.exp(peaks.log_p[:, None])) * (beyond > 0)
+        gap = np.abs(np.exp(log_p).mean(axis=2)[..., None] - np.exp(peaks.weighty[:, None])) * (beyond > 0)
         cell, chain, peak = np.unravel_index(gap.argmax(), gap.shape)
         return [
             f"The posterior has several peaks, and the chains do not move between them: {names[cell]} is "
-            f"{np.exp(log_p[cell, chain]).mean():.2g} at one and {np.exp(peaks.log_p[cell, peak]):.2g} at another. "
+            f"{np.exp(log_p[cell, chain]).mean():.2g} at one and {np.exp(peaks.weighty[cell, peak]):.2g} at another. "
             + _SEVERAL_PEAKS
         ]
     if not peaks.is_thorough:
         return [
-            f"The posterior has many peaks: only {peaks.log_p.shape[1]} of {peaks.n_climbs} searches reached the "
+            f"The posterior has many peaks: only {peaks.weighty.shape[1]} of {peaks.n_climbs} searches reached the "
             f"highest, so others may have been missed. {_SEVERAL_PEAKS}"
         ]
     return []
