@@ -199,7 +199,7 @@ class Grammar(Model[GrammarFit]):
             A row per sentence: the bracketed `tree`, its `probability` given the sentence, and the number of `parses`.
         """
         parser = self._fit.parser
-        return parser.best_parses(parser.read(sentences), np.log(self._fit.mean))
+        return parser.best_parses(parser.read(sentences), np.log(self._fit.probabilities.mean))
 
     @result
     def sample(self, n: int = 1, *, max_length: int = 100, random_state: Seed | None = None) -> list[list[str]]:
@@ -272,5 +272,7 @@ class Grammar(Model[GrammarFit]):
 
     def _plots(self) -> Plots:
         table = self.summary().nlargest(plots.MOST_LABELS, "uses")
-        label = "Probability" + (f" (the {len(table)} most used rules)" if len(table) < len(self._fit.mean) else "")
+        label = "Probability" + (
+            f" (the {len(table)} most used rules)" if len(table) < len(self._fit.parser.rules) else ""
+        )
         return {"intervals": lambda ax: plots.intervals(table, label, ax=ax)}

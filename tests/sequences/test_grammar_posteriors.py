@@ -135,7 +135,7 @@ def test_stans_density_is_the_prior_times_every_parse():
     fit, listed = hb.Grammar(rules, pseudocounts=pseudocounts, random_state=1).fit(sentences)._fit, Enumerated(rules)
     uses = fit.counts @ fit.factored.choice_uses
     posterior, rng = (
-        Posterior.of(fit.parser.rules.left, fit.shape, fit.factored.choices, uses),
+        Posterior.of(fit.parser.rules.left, fit.probabilities.shape, fit.factored.choices, uses),
         np.random.default_rng(0),
     )
     size = len(posterior.free)
@@ -153,8 +153,7 @@ def test_stans_density_is_the_prior_times_every_parse():
 
 
 @pytest.mark.parametrize("n_chains", [1, 4])
-def test_rules_that_can_swap_places_never_pass(n_chains, monkeypatch):
-    monkeypatch.setattr(sampler, "CAREFUL", ())  # which would fail in the same way, only later
+def test_rules_that_can_swap_places_never_pass(n_chains):
     with pytest.warns(hb.ConvergenceWarning, match="several peaks.* stand in for each other"):
         model = hb.Grammar(simulate.rules_text(MIXTURE), n_chains=n_chains, random_state=1)
         model.fit(simulate.sentences(MIXTURE, 200, seed=0))
@@ -174,9 +173,10 @@ def test_a_search_that_seldom_reaches_the_top_fails(monkeypatch):
         hb.Grammar(ATTACHMENT, random_state=1).fit(["nvnpn"])
 
 
-def test_too_much_ambiguity_is_refused(monkeypatch):
-    monkeypatch.setattr(sampler, "MOST_TERMS", 1)
-    with pytest.raises(hb.DataError, match="The parses differ in 2 ways"):
+@pytest.mark.parametrize("limit", ["parser.MOST_SAMPLED_TERMS", "sampler.MOST_PARAMETERS"])
+def test_too_much_ambiguity_is_refused(limit, monkeypatch):
+    monkeypatch.setattr(f"hbstan.sequences.grammars.{limit}", 1)
+    with pytest.raises(hb.DataError, match="limit.* less ambiguous rules"):
         hb.Grammar(ATTACHMENT).fit(["nvnpn"])
 
 

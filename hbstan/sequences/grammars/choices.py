@@ -40,13 +40,9 @@ class Choices:
     def n_terms(self) -> int:
         return len(self.log_weight)
 
-    def inside(self, log_p: Array) -> Array:
-        """The log of each choice as (choices, points), from (probabilities, points)."""
-        return np.hstack([self._upward(log_p[:, part])[0] for part in self._blocks(log_p)])
-
-    def log_product(self, log_p: Array, uses: Array) -> Array:
-        """Of the choices to the powers `uses`, at each point."""
-        return np.hstack([uses @ self.inside(log_p[:, part]) for part in self._blocks(log_p)])
+    def log_product(self, log_p: Array, uses: Array | sparse.csr_array) -> Array:
+        """Of the choices to the powers `uses`, or to each row of them, for each column of `log_p`."""
+        return np.hstack([uses @ self._upward(log_p[:, part])[0] for part in self._blocks(log_p)])
 
     def expected_uses(self, log_p: Array, uses: Array) -> tuple[Array, Array]:
         """`log_product`, and its gradient in `log_p`, which is how often each rule is expected to be used."""
@@ -57,6 +53,7 @@ class Choices:
         return blocks(log_p.shape[1], self.n_terms, budgets.PRODUCT_CELLS)
 
     def _downward(self, log_p: Array, uses: Array) -> tuple[Array, Array]:
+        """The outside pass shares out each choice's uses among its terms."""
         log_inside, log_term = self._upward(log_p)
         reached = np.repeat(uses[:, None].astype(float), log_p.shape[1], axis=1)
         taken = np.empty_like(log_term)
@@ -67,6 +64,7 @@ class Choices:
         return uses @ log_inside, self.powers.T @ taken
 
     def _upward(self, log_p: Array) -> tuple[Array, Array]:
+        """The inside pass gives the logs of the choices and of the terms."""
         log_term = self.log_weight[:, None] + self.powers @ log_p
         log_inside = np.empty((len(self), log_p.shape[1]))
         for stage in self._stages:

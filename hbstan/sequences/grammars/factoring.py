@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from hbstan.arrays import Array
+from hbstan.errors import DataError
 from hbstan.sequences.grammars.choices import Choices
 from hbstan.sequences.grammars.forest import Forest
 from hbstan.sequences.grammars.steps import NONE
@@ -35,7 +36,7 @@ class Factored:
 
     def log_probabilities(self, log_p: Array) -> Array:
         """(sentences, points), from (rules, points)."""
-        return self.log_constant[:, None] + self.rule_uses @ log_p + self.choice_uses @ self.choices.inside(log_p)
+        return self.log_constant[:, None] + self.rule_uses @ log_p + self.choices.log_product(log_p, self.choice_uses)
 
     @property
     def size(self) -> int:
@@ -43,8 +44,27 @@ class Factored:
         return sum(self.rule_uses.shape) + self.choices.n_terms
 
 
-def factored(forest: Forest, n_rules: int) -> Factored:
-    choices: dict[tuple[Term, ...], int] = {}
+class _ChoiceTable:
+    """The distinct choices so far, numbered after the rules."""
+
+    def __init__(self, n_rules: int, most_terms: float) -> None:
+        self.n_rules, self.most_terms, self.n_terms = n_rules, most_terms, 0
+        self.numbers: dict[tuple[Term, ...], int] = {}
+
+    def number_of(self, choice: tuple[Term, ...]) -> int:
+        if choice not in self.numbers:
+            self.numbers[choice] = self.n_rules + len(self.numbers)
+            self.n_terms += len(choice)
+        if self.n_terms > self.most_terms:
+            raise DataError(
+                f"The sentences' parses differ in over {self.most_terms:,} ways, which is past the limit for sampling. "
+                "Use fewer or shorter sentences, or less ambiguous rules."
+            )
+        return self.numbers[choice]
+
+
+def factored(forest: Forest, n_rules: int, most_terms: float = math.inf) -> Factored:
+    choices = _ChoiceTable(n_rules, most_terms)
     values: list[Term] = [((), 0.0)] * (forest.n_nodes + 1)  # the last entry serves for NONE
     edges = zip(forest.node.tolist(), forest.rule.tolist(), forest.left.tolist(), forest.right.tolist())
     for node, own in itertools.groupby(edges, operator.itemgetter(0)):
@@ -52,12 +72,12 @@ def factored(forest: Forest, n_rules: int) -> Factored:
         for _, rule, left, right in own:
             factors = values[left][0] + values[right][0] + (() if rule == NONE else (rule,))
             terms.append((tuple(sorted(factors)), values[left][1] + values[right][1]))
-        values[node] = terms[0] if len(terms) == 1 else _sum_of(terms, choices, n_rules)
+        values[node] = terms[0] if len(terms) == 1 else _sum_of(terms, choices)
     sentences = [((), -math.inf) if root == NONE else values[root] for root in forest.roots.tolist()]
-    return _as_arrays(sentences, list(choices), n_rules)
+    return _as_arrays(sentences, list(choices.numbers), n_rules)
 
 
-def _sum_of(terms: list[Term], choices: dict[tuple[Term, ...], int], n_rules: int) -> Term:
+def _sum_of(terms: list[Term], choices: _ChoiceTable) -> Term:
     """As one term: the common factors times a choice, which joins `choices` if it is new."""
     merged: dict[Product, float] = {}
     for product, log_weight in terms:
@@ -68,7 +88,7 @@ def _sum_of(terms: list[Term], choices: dict[tuple[Term, ...], int], n_rules: in
     largest = max(merged.values())
     # Rounding lets equal choices be recognised, whatever the order in which their constants were added.
     choice = tuple(sorted((_without(each, common), round(weight - largest, 12)) for each, weight in merged.items()))
-    return tuple(sorted([*common, choices.setdefault(choice, n_rules + len(choices))])), largest
+    return tuple(sorted([*common, choices.number_of(choice)])), largest
 
 
 def _common_factors(products: list[Product]) -> list[int]:

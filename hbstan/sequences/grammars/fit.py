@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
 
 from hbstan import budgets
 from hbstan.arrays import Array, blocks, evenly, fingerprints
 from hbstan.errors import DataError, DataWarning, check_whole, warn
-from hbstan.mcmc import draws
 from hbstan.mcmc.checks import left_out_scores
-from hbstan.mcmc.draws import Variable
+from hbstan.mcmc.draws import Variable, unsampled
 from hbstan.mcmc.evidence import Evidence, bridged
 from hbstan.mcmc.fit import Fit
 from hbstan.mcmc.sampling import Settings
@@ -25,6 +23,7 @@ from hbstan.sequences.grammars.generating import Generator
 from hbstan.sequences.grammars.parser import Parser
 from hbstan.sequences.grammars.posterior import Posterior
 from hbstan.sequences.grammars.predictive import log_predictive
+from hbstan.sequences.grammars.probabilities import Probabilities
 from hbstan.sequences.grammars.sampler import sample_cells
 from hbstan.tables.labels import per_label
 from hbstan.tables.schema import Schema
@@ -35,8 +34,6 @@ _SHARE_WORTH_A_WARNING = 0.05
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class GrammarFit(Fit):
-    """Draws are columns. A rule's probability is that of its cell, times a Dirichlet share of it."""
-
     parser: Parser
     sentences: list[Sentence]  # distinct
     counts: Array
@@ -51,54 +48,24 @@ class GrammarFit(Fit):
     def is_exact(self) -> bool:
         return not len(self.log_cells)
 
-    @property
-    def is_sampled(self) -> Array:
-        return self.cell_of_rule < len(self.log_cells)
-
-    @property
-    def shape(self) -> Array:
-        return self.pseudocounts + self.certain_uses
+    @functools.cached_property
+    def probabilities(self) -> Probabilities:
+        shape = self.pseudocounts + self.certain_uses
+        return Probabilities(self.parser.rules.left, shape, self.cell_of_rule, self.log_cells, self.settings)
 
     @functools.cached_property
     def factored(self) -> Factored:
         return self.parser.factored(self.sentences)
 
-    @functools.cached_property
-    def mean(self) -> Array:
-        cells = np.ones(self.cell_of_rule.max() + 1)
-        cells[: len(self.log_cells)] = np.exp(self.log_cells).mean(axis=1)
-        return cells[self.cell_of_rule] * dirichlet.means(self.shape, self.cell_of_rule)
-
-    def log_draws(self, most: int) -> Array:
-        """(rules, draws), spaced evenly along the chains."""
-        return self._log_draws_at(evenly(self.settings.total, most), self.settings.rng(41))
-
-    def _log_draws_at(self, positions: Array, rng: np.random.Generator) -> Array:
-        log_p = dirichlet.log_draws(self.shape, self.cell_of_rule, len(positions), rng)
-        log_p[self.is_sampled] += self.log_cells[:, positions][self.cell_of_rule[self.is_sampled]]
-        return log_p
-
     def summary(self, interval: float) -> pd.DataFrame:
-        """Exact for each non-terminal that was not sampled."""
-        rules, total = self.parser.rules, np.bincount(self.parser.rules.left, self.shape)[self.parser.rules.left]
-        others = (total - self.shape).clip(0)
-        lower, upper = (np.where(others > 0, betaincinv(self.shape, others, each), 1) for each in draws.tails(interval))
-        sd = np.sqrt(self.shape * others / (total + 1)) / total
-        columns = {"uses": self.expected_uses, "mean": self.mean, "sd": sd, "lower": lower, "upper": upper}
-        table = pd.DataFrame(columns, rules.labels)
-        if not self.is_exact:
-            is_sampled = self.is_sampled
-            drawn = np.exp(self.log_draws(budgets.RULE_DRAWS.count_for(len(rules)))[is_sampled].T)
-            table.loc[is_sampled, "sd":] = draws.means(drawn, rules.labels[is_sampled], interval).loc[:, "sd":]
+        table = self.probabilities.table(self.parser.rules.labels, interval)
+        table.insert(0, "uses", self.expected_uses)
         return table
 
     def log_probabilities(self, sentences: list[Sentence]) -> Array:
         """Of each as the next sentence, averaged over the posterior."""
-        left, logs = self.parser.rules.left, []
-        for part in blocks(len(sentences), 1, budgets.PARSED_SENTENCES):
-            factored = self.parser.factored(sentences[part])
-            logs.append(log_predictive(factored, left, self.shape, self.is_sampled, self.log_draws))
-        return np.concatenate(logs)
+        parts = (sentences[part] for part in blocks(len(sentences), 1, budgets.PARSED_SENTENCES))
+        return np.concatenate([log_predictive(self.parser.factored(part), self.probabilities) for part in parts])
 
     def sample(self, n: int, max_length: int, rng: np.random.Generator) -> list[list[str]]:
         """Each sentence has a draw of its own."""
@@ -109,7 +76,7 @@ class GrammarFit(Fit):
             if tries >= _TRIES_PER_SENTENCE * (len(found) + 10):
                 raise DataError(f"Only {len(found):,} of {tries:,} derivations ended within {max_length=:,}. Raise it.")
             positions = rng.integers(self.settings.total, size=min(n - len(found), budgets.SAMPLED_AT_ONCE))
-            drawn = np.exp(self._log_draws_at(positions, rng).T)
+            drawn = np.exp(self.probabilities.log_draws_at(positions, rng).T)
             derived = (Generator(rules, probability, rng).sentence(max_length) for probability in drawn)
             found += [sentence for sentence in derived if sentence is not None]
             tries += len(positions)
@@ -123,13 +90,13 @@ class GrammarFit(Fit):
 
     def evidence(self) -> Evidence:
         left = self.parser.rules.left
-        conjugate = dirichlet.log_beta(self.shape, left) - dirichlet.log_beta(self.pseudocounts, left)
+        conjugate = dirichlet.log_beta(self.probabilities.shape, left) - dirichlet.log_beta(self.pseudocounts, left)
         exact = Evidence(conjugate + float(self.counts @ self.factored.log_constant))
         if self.is_exact:
             return exact
-        posterior = _posterior(self.parser, self.factored, self.counts, self.shape)
+        posterior = _posterior(self.parser, self.factored, self.counts, self.probabilities.shape)
         # The cells are gathered again from the rules, so that a saved fit does not depend on how forests are factored.
-        log_cells = dirichlet.log_totals(self.log_draws(self.settings.total), posterior.cell_of_rule)
+        log_cells = self.probabilities.log_draws(self.settings.total, posterior.cell_of_rule)
         logits = posterior.logits(log_cells[: len(posterior.group)]).T
         return exact + bridged(logits, lambda each: posterior.log_density(posterior.log_p(each.T)), self.settings)
 
@@ -145,7 +112,7 @@ class GrammarFit(Fit):
 
     def log_likelihood(self) -> dict[str, Variable]:
         self.check_draws_fit(len(self._units))
-        values = self.factored.log_probabilities(self.log_draws(self.settings.total))[self._units].T
+        values = self.factored.log_probabilities(self.probabilities.log_draws(self.settings.total))[self._units].T
         return {"sentences": Variable(values, {"sentence": pd.RangeIndex(len(self._units))})}
 
     def left_out_densities(self) -> pd.DataFrame:
@@ -153,11 +120,11 @@ class GrammarFit(Fit):
         if self.is_exact:
             # Without a sentence, its probability is the harmonic mean of its likelihood over the whole posterior.
             elpd = factored.log_constant - dirichlet.log_moments(
-                self.shape, self.parser.rules.left, -factored.rule_uses
+                self.probabilities.shape, self.parser.rules.left, -factored.rule_uses
             )
             reliable = np.ones(len(elpd), dtype=bool)
         else:
-            log_p = self.log_draws(budgets.LEFT_OUT_SENTENCE_DRAWS.count_for(factored.size))
+            log_p = self.probabilities.log_draws(budgets.LEFT_OUT_SENTENCE_DRAWS.count_for(factored.size))
             elpd, reliable = left_out_scores(factored.log_probabilities(log_p))
         # A rule that only one sentence uses may have been written for it, as each of a flat grammar's was.
         needs = factored.rule_uses > 0
@@ -166,7 +133,9 @@ class GrammarFit(Fit):
 
     def variables(self) -> dict[str, Variable]:
         return {
-            "probability": Variable(np.exp(self.log_draws(self.settings.total).T), {"rule": self.parser.rules.labels})
+            "probability": Variable(
+                np.exp(self.probabilities.log_draws(self.settings.total).T), {"rule": self.parser.rules.labels}
+            )
         }
 
     def fitted_to(self) -> str:
@@ -175,7 +144,7 @@ class GrammarFit(Fit):
         return f"{size}, with {len(self.parser.rules):,} rules"
 
     def checks(self) -> dict[str, pd.DataFrame]:
-        rules, rng, log_p = self.parser.rules, self.settings.rng(42), self.log_draws(budgets.REPLICATES)
+        rules, rng, log_p = self.parser.rules, self.settings.rng(42), self.probabilities.log_draws(budgets.REPLICATES)
         observed = checks.some_sentences(self.sentences, self.counts, rng)
         return {
             f"Corpora of {len(observed):,} sentences": checks.replicated_table(rules, log_p, observed, self.types, rng),
@@ -218,7 +187,7 @@ def fit_grammar(text: str, sentences: Any, pseudocounts: Any, types: bool, setti
     if len(posterior.group):
         log_cells, run = sample_cells(posterior, _cell_names(parser, posterior), settings)
     else:
-        log_cells, run = np.empty((0, settings.total)), draws.unsampled("exact")
+        log_cells, run = np.empty((0, settings.total)), unsampled("exact")
     return GrammarFit(
         run=run,
         settings=settings,

@@ -15,6 +15,8 @@ from hbstan.sequences.grammars.forest import Forest
 from hbstan.sequences.grammars.rules import Rules, read_rules, unreachable
 from hbstan.sequences.grammars.steps import NONE, Steps, steps_of
 
+MOST_SAMPLED_TERMS = 200_000
+
 
 @dataclass(frozen=True, eq=False)
 class Parser:
@@ -47,8 +49,8 @@ class Parser:
         return factored(chart.parse(self.rules, self.steps, sentences), len(self.rules))
 
     def factored_corpus(self, corpus: Corpus) -> Factored:
-        """A sentence with no parse is an error."""
-        return factored(self._whole_forest(corpus), len(self.rules))
+        """For fitting, where a sentence with no parse is an error."""
+        return factored(self._whole_forest(corpus), len(self.rules), MOST_SAMPLED_TERMS)
 
     def best_parses(self, corpus: Corpus, log_p: Array) -> pd.DataFrame:
         forest = self._whole_forest(corpus)

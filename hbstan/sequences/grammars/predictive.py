@@ -1,7 +1,7 @@
 """Sentences' probabilities, averaged over the posterior: in closed form as far as can be, and otherwise over draws."""
 
 import itertools
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,18 +11,18 @@ from hbstan import budgets
 from hbstan.arrays import Array, first_rows, log_sum_exp
 from hbstan.sequences.grammars import dirichlet
 from hbstan.sequences.grammars.factoring import Factored
+from hbstan.sequences.grammars.probabilities import Probabilities
 
 
-def log_predictive(
-    factored: Factored, left: Array, shape: Array, is_sampled: Array, log_draws: Callable[[int], Array]
-) -> Array:
-    """From each rule's non-terminal, its Dirichlet shape, and whether it was sampled instead.
+def log_predictive(factored: Factored, probabilities: Probabilities) -> Array:
+    """A non-terminal that was not sampled is independent of the rest, unless a choice ties it to them.
 
-    Non-terminals that were not sampled are independent of the rest, so their part of a sentence is a Dirichlet moment,
-    unless a choice ties them to others.
+    Its part of a sentence is then a Dirichlet moment.
     """
+    left, shape, is_sampled = probabilities.left, probabilities.shape, probabilities.is_sampled
+    is_chosen = factored.choices.powers.sum(axis=0) > 0
     needs_draws = (factored.rule_uses @ is_sampled > 0) | (factored.choice_uses.sum(axis=1) > 0)
-    is_tied = np.isin(left, left[is_sampled | (factored.choices.powers.sum(axis=0) > 0)])
+    is_tied = np.isin(left, left[is_sampled | is_chosen])
     drawn_uses = sparse.csr_array(factored.rule_uses * is_tied * needs_draws[:, None])
     drawn_uses.eliminate_zeros()
     exact = factored.log_constant + dirichlet.log_moments(shape, left, factored.rule_uses - drawn_uses)
@@ -30,8 +30,10 @@ def log_predictive(
         return exact
     # With their words taken out, many sentences are alike.
     first, position = _distinct_rows(sparse.hstack([drawn_uses, factored.choice_uses], format="csr"))
-    rest = Factored(np.zeros(len(first)), drawn_uses[first], factored.choice_uses[first], factored.choices)
-    logs = rest.log_probabilities(log_draws(budgets.SENTENCE_DRAWS.count_for(rest.size)))
+    is_drawn = is_chosen | (drawn_uses.sum(axis=0) > 0)
+    choices = replace(factored.choices, powers=factored.choices.powers[:, is_drawn])
+    rest = Factored(np.zeros(len(first)), drawn_uses[first][:, is_drawn], factored.choice_uses[first], choices)
+    logs = rest.log_probabilities(probabilities.log_draws_of(is_drawn, budgets.SENTENCE_DRAWS.count_for(rest.size)))
     return exact + (log_sum_exp(logs, axis=1) - np.log(logs.shape[1]))[position]
 
 

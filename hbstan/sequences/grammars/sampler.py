@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hbstan.arrays import Array
+from hbstan.engine.progress import progress
 from hbstan.engine.run import sparse_data
 from hbstan.errors import DataError
 from hbstan.mcmc.draws import Run
@@ -14,7 +15,6 @@ from hbstan.mcmc.sampling import ADAPTIVE, CAREFUL, WHITENED, Output, Settings, 
 from hbstan.sequences.grammars.peaks import Peaks, covariance_root, find_peaks
 from hbstan.sequences.grammars.posterior import Posterior
 
-MOST_TERMS = 200_000
 MOST_PARAMETERS = 1000
 _APART = 3  # standard deviations, beyond which two places are on different peaks
 _SEVERAL_PEAKS = (
@@ -25,7 +25,8 @@ _SEVERAL_PEAKS = (
 def sample_cells(posterior: Posterior, names: list[str], settings: Settings) -> tuple[Array, Run]:
     """Logs of the cells' probabilities, as (cells, draws)."""
     _check_size(posterior)
-    peaks = find_peaks(posterior, settings.rng(40))
+    with progress("searching for peaks"):
+        peaks = find_peaks(posterior, settings.rng(40))
     starts = posterior.logits(peaks.furthest_apart(settings.chains))
     centre = starts[:, 0]
     root = covariance_root(posterior, centre)
@@ -34,16 +35,20 @@ def sample_cells(posterior: Posterior, names: list[str], settings: Settings) -> 
     def log_p_of(output: Output) -> Array:
         return posterior.log_p(centre[:, None] + root @ output["z"].T)
 
-    output, run = sample(
-        "grammar",
-        stan_data(posterior, centre, root),
-        lambda rng: {"z": next(whitened_starts) + jitter(rng)["z"]},
-        lambda output: (names, log_p_of(output).T),
-        settings,
-        (WHITENED, ADAPTIVE, *CAREFUL),
-    )
-    log_p = log_p_of(output)
-    problems = _peak_problems(peaks, log_p.reshape(len(log_p), settings.chains, -1), names)
+    # Smaller steps take many times as long, and would not carry a chain from one peak to another.
+    for attempts in ((WHITENED, ADAPTIVE), CAREFUL):
+        output, run = sample(
+            "grammar",
+            stan_data(posterior, centre, root),
+            lambda rng: {"z": next(whitened_starts) + jitter(rng)["z"]},
+            lambda output: (names, log_p_of(output).T),
+            settings,
+            attempts,
+        )
+        log_p = log_p_of(output)
+        problems = _peak_problems(peaks, log_p.reshape(len(log_p), settings.chains, -1), names)
+        if problems or run.diagnostics.ok or not settings.can_pass():
+            break
     # These come first, as the usual remedy of more draws would not help.
     return log_p, Run(replace(run.diagnostics, problems=[*problems, *run.diagnostics.problems]), run.stats)
 
@@ -77,11 +82,10 @@ def stan_data(posterior: Posterior, centre: Array, root: Array) -> dict[str, Any
 
 
 def _check_size(posterior: Posterior) -> None:
-    if posterior.choices.n_terms > MOST_TERMS or len(posterior.free) > MOST_PARAMETERS:
+    if len(posterior.free) > MOST_PARAMETERS:
         raise DataError(
-            f"The parses differ in {posterior.choices.n_terms:,} ways, which bear on {len(posterior.free):,} rule "
-            f"probabilities; the limits are {MOST_TERMS:,} and {MOST_PARAMETERS:,}. Use fewer or shorter sentences, "
-            "or less ambiguous rules."
+            f"The choices between parses bear on {len(posterior.free):,} rule probabilities, and the limit is "
+            f"{MOST_PARAMETERS:,}. Replace words by their parts of speech, or use less ambiguous rules."
         )
 
 
