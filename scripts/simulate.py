@@ -166,7 +166,7 @@ CHILD_DIRECTED: Weights = {
     "Rel": {"comp IP": 70, "comp NP v": 30},
     "PP": {"prep NP": 1},
 }
-# The finite-state language of Reber's (1967) experiments on artificial grammars, in its usual modern lettering.
+# The Reber grammar, a finite-state language that is common in experiments on learning.
 REBER: Weights = {
     "Start": {"t A": 1, "p B": 1},
     "A": {"s A": 1, "x C": 1},

@@ -95,14 +95,31 @@ def questions_allowed(grammars: dict[str, hb.Grammar]) -> pd.DataFrame:
     rows = {}
     for name, form in QUESTIONS.items():
         questions = simulate.sentences({"Question": {form: 1}} | simulate.CHILD_DIRECTED, 1000, seed=0)
-        rows[name] = 100 * _allowed(grammars, questions).mean()
+        rows[name] = (100 * _allowed(grammars, questions).mean()).round().astype(int)
     return pd.DataFrame(rows).T.rename_axis("fronting")
 
 
 def phrase_structure(page: Page) -> None:
     """Can a learner tell that language has phrase structure?
 
-    DOC
+    Perfors, Tenenbaum and Regier (2011) let a flat list, regular grammars and context-free grammars compete to explain
+    speech to children. This study follows that design on **simulated** sentences, written as parts of speech: 20,000
+    from an invented context-free grammar, less any question with an embedded clause. Each corpus holds the sentence
+    types that occur at least 500, 200, 100, 50 or 10 times, or at all.
+
+    The flat list wins on the smallest corpus, regular and context-free grammars are close on the next two, and the
+    context-free one wins after that. It alone allows every complex question while refusing those that move the wrong
+    auxiliary, though the corpus has neither. The control is the Reber grammar, which is regular. Its rival allows
+    exactly the same sentences through phrases, and loses once there are about 30 types.
+
+    It differs from the paper in these ways. The paper's side is from memory, and was not checked against its text.
+
+    - The paper's corpus is real. Here the context-free rival is the grammar that made the corpus, less the rules that
+      are not needed. So this shows that the method finds phrase structure where there is some, and not that English has it.
+    - The regular rival comes from a greedy search, so a better one may exist.
+    - In the paper only context-free grammars parse complex questions. Here the regular one merges states so freely
+      that it allows many, right or wrong.
+    - Rule probabilities are integrated out under Dirichlet priors, and every type of grammar has the same prior.
     """
     simulations = [contest(child_directed(seed), PHRASES) for seed in range(SIMULATIONS)]
     caption = "Each grammar's log posterior in the first simulation, less the winner's:"

@@ -161,6 +161,24 @@ def test_rules_that_can_swap_places_never_pass(n_chains):
         model.log_evidence()
 
 
+@pytest.mark.filterwarnings("ignore::hbstan.ConvergenceWarning")
+@pytest.mark.parametrize(("stickiness", "is_clear"), [(0, True), (0.2, False), (0.6, True)])
+def test_a_low_wide_peak_is_weighed_against_a_high_narrow_one(stickiness, is_clear):
+    """One song, from either of two grammars. Each alone has one parse, and so an exact evidence."""
+    notes, rng, song = "abcde", np.random.default_rng(0), "a"
+    for _ in range(200):
+        song += song[-1] if rng.random() < stickiness else rng.choice(list(notes))
+    simple = simulate.rules_text({"A": {f"{note} A": 1 for note in notes} | {".": 1}})
+    rich = simulate.rules_text({f"B{last}": {f"{note} B{note}": 1 for note in notes} | {".": 1} for last in notes})
+    apart = [hb.Grammar(rules).fit([song + "."]).log_evidence()["estimate"] for rules in (simple, rich)]
+    model = hb.Grammar(f"S -> A | Ba\n{simple}\n{rich}", random_state=1).fit([song + "."])
+    if is_clear or model.diagnostics().ok:
+        estimate, se = model.log_evidence()
+        assert abs(estimate - logsumexp(apart, b=0.5)) < 4.5 * se
+    else:
+        assert "several peaks" in model.diagnostics().problems[0]
+
+
 def test_pseudocounts_can_tell_such_rules_apart():
     model = hb.Grammar(simulate.rules_text(MIXTURE), pseudocounts=[1, 1, 5, 1, 1, 5], random_state=1)
     summary = model.fit(simulate.sentences(MIXTURE, 200, seed=0)).summary(interval=0.999).loc[["X -> 'a'", "Y -> 'b'"]]

@@ -119,9 +119,8 @@ class GrammarFit(Fit):
         factored = self.factored
         if self.is_exact:
             # Without a sentence, its probability is the harmonic mean of its likelihood over the whole posterior.
-            elpd = factored.log_constant - dirichlet.log_moments(
-                self.probabilities.shape, self.parser.rules.left, -factored.rule_uses
-            )
+            shape, left = self.probabilities.shape, self.parser.rules.left
+            elpd = factored.log_constant - dirichlet.log_moments(shape, left, -factored.rule_uses)
             reliable = np.ones(len(elpd), dtype=bool)
         else:
             log_p = self.probabilities.log_draws(budgets.LEFT_OUT_SENTENCE_DRAWS.count_for(factored.size))
@@ -132,11 +131,8 @@ class GrammarFit(Fit):
         return pd.DataFrame({"elpd": elpd[self._units], "reliable": reliable[self._units]})
 
     def variables(self) -> dict[str, Variable]:
-        return {
-            "probability": Variable(
-                np.exp(self.probabilities.log_draws(self.settings.total).T), {"rule": self.parser.rules.labels}
-            )
-        }
+        drawn = np.exp(self.probabilities.log_draws(self.settings.total).T)
+        return {"probability": Variable(drawn, {"rule": self.parser.rules.labels})}
 
     def fitted_to(self) -> str:
         size = f"{len(self.sentences):,} sentence types"
@@ -219,6 +215,6 @@ def _cell_names(parser: Parser, posterior: Posterior) -> list[str]:
     rules = parser.rules
     _, first, sizes = np.unique(posterior.cell_of_rule, return_index=True, return_counts=True)
     return [
-        f"probability[{rules.labels[rule] if size == 1 else f'other rules of {rules.nonterminals[rules.left[rule]]}'}]"
+        rules.labels[rule] if size == 1 else f"other rules of {rules.nonterminals[rules.left[rule]]}"
         for rule, size in zip(first[: len(posterior.group)], sizes)
     ]

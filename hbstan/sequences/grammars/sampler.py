@@ -8,17 +8,19 @@ import numpy as np
 
 from hbstan.arrays import Array
 from hbstan.engine.progress import progress
-from hbstan.engine.run import sparse_data
+from hbstan.engine.run import Data, sparse_data
 from hbstan.errors import DataError
 from hbstan.mcmc.draws import Run
-from hbstan.mcmc.sampling import ADAPTIVE, CAREFUL, WHITENED, Output, Settings, near_origin, sample
+from hbstan.mcmc.sampling import ADAPTIVE, CAREFUL, WHITENED, Output, Settings, sample
+from hbstan.sequences.grammars import dirichlet
 from hbstan.sequences.grammars.peaks import Peaks, covariance_root, find_peaks
 from hbstan.sequences.grammars.posterior import Posterior
 
 MOST_PARAMETERS = 1000
-_APART = 3  # standard deviations, beyond which two places are on different peaks
+_APART = 3  # standard deviations beyond all of a chain's draws, from which a peak is another one
 _SEVERAL_PEAKS = (
-    "Rules that can stand in for each other cause this. Remove one of them, or give pseudocounts that tell them apart."
+    "Rules that can stand in for each other cause this. Give pseudocounts that tell them apart, or fit each "
+    "alternative as a grammar of its own and compare them."
 )
 
 
@@ -27,26 +29,24 @@ def sample_cells(posterior: Posterior, names: list[str], settings: Settings) -> 
     _check_size(posterior)
     with progress("searching for peaks"):
         peaks = find_peaks(posterior, settings.rng(40))
-    starts = posterior.logits(peaks.furthest_apart(settings.chains))
-    centre = starts[:, 0]
+    centre = posterior.logits(peaks.log_p)[:, 0]
     root = covariance_root(posterior, centre)
-    whitened_starts, jitter = itertools.cycle(np.linalg.solve(root, starts - starts[:, :1]).T), near_origin(len(root))
+    starts = itertools.cycle(posterior.completed(peaks.furthest_apart(settings.chains))[1].T)
+
+    def start(rng: np.random.Generator) -> Data:
+        """A draw given the uses expected at the next peak, which stays on that peak however narrow it is."""
+        logits = posterior.logits(dirichlet.log_draws(next(starts), posterior.group, 1, rng))[:, 0]
+        return {"z": np.linalg.solve(root, logits - centre)}
 
     def log_p_of(output: Output) -> Array:
         return posterior.log_p(centre[:, None] + root @ output["z"].T)
 
+    data, monitored = stan_data(posterior, centre, root), [f"probability[{name}]" for name in names]
     # Smaller steps take many times as long, and would not carry a chain from one peak to another.
     for attempts in ((WHITENED, ADAPTIVE), CAREFUL):
-        output, run = sample(
-            "grammar",
-            stan_data(posterior, centre, root),
-            lambda rng: {"z": next(whitened_starts) + jitter(rng)["z"]},
-            lambda output: (names, log_p_of(output).T),
-            settings,
-            attempts,
-        )
+        output, run = sample("grammar", data, start, lambda each: (monitored, log_p_of(each).T), settings, attempts)
         log_p = log_p_of(output)
-        problems = _peak_problems(peaks, log_p.reshape(len(log_p), settings.chains, -1), names)
+        problems = _peak_problems(posterior, peaks, np.split(log_p, settings.chains, axis=1), names)
         if problems or run.diagnostics.ok or not settings.can_pass():
             break
     # These come first, as the usual remedy of more draws would not help.
@@ -89,22 +89,26 @@ def _check_size(posterior: Posterior) -> None:
         )
 
 
-def _peak_problems(peaks: Peaks, log_p: Array, names: list[str]) -> list[str]:
-    """From (cells, chains, draws): whether a chain never came near some peak that matters."""
-    margin = _APART * log_p.std(axis=2)
-    low, high = log_p.min(axis=2) - margin, log_p.max(axis=2) + margin
-    beyond = np.maximum(low[..., None] - peaks.weighty[:, None], peaks.weighty[:, None] - high[..., None])
-    if (beyond > 0).any() and log_p.shape[2] > 1:
-        gap = np.abs(np.exp(log_p).mean(axis=2)[..., None] - np.exp(peaks.weighty[:, None])) * (beyond > 0)
-        cell, chain, peak = np.unravel_index(gap.argmax(), gap.shape)
-        return [
-            f"The posterior has several peaks, and the chains do not move between them: {names[cell]} is "
-            f"{np.exp(log_p[cell, chain]).mean():.2g} at one and {np.exp(peaks.weighty[cell, peak]):.2g} at another. "
-            + _SEVERAL_PEAKS
-        ]
+def _peak_problems(posterior: Posterior, peaks: Peaks, chains: list[Array], names: list[str]) -> list[str]:
+    """Whether a chain never came near some peak that matters.
+
+    Nearness is in the rules' expected uses. A rule that goes unused takes every probability, so those would not tell.
+    """
+    at_peaks = posterior.choices.expected_uses(peaks.weighty, posterior.uses)[1]
+    for log_p in chains:
+        drawn = posterior.choices.expected_uses(log_p, posterior.uses)[1]
+        beyond = np.abs(at_peaks - at_peaks.clip(drawn.min(axis=1, keepdims=True), drawn.max(axis=1, keepdims=True)))
+        excess = beyond - _APART * drawn.std(axis=1, keepdims=True)
+        if excess.max() > 0.5:  # half a use
+            cell, peak = np.unravel_index(excess.argmax(), excess.shape)
+            return [
+                f"The posterior has several peaks, and the chains do not move between them: where parses differ, "
+                f"{names[cell]} is used {drawn[cell].mean():,.0f} times at one and {at_peaks[cell, peak]:,.0f} at "
+                f"another. {_SEVERAL_PEAKS}"
+            ]
     if not peaks.is_thorough:
         return [
             f"The posterior has many peaks: only {peaks.weighty.shape[1]} of {peaks.n_climbs} searches reached the "
-            f"highest, so others may have been missed. {_SEVERAL_PEAKS}"
+            f"best, so others may have been missed. {_SEVERAL_PEAKS}"
         ]
     return []
