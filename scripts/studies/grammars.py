@@ -115,7 +115,8 @@ def phrase_structure(page: Page) -> None:
     It differs from the paper in these ways. The paper's side is from memory, and was not checked against its text.
 
     - The paper's corpus is real. Here the context-free rival is the grammar that made the corpus, less the rules that
-      are not needed. So this shows that the method finds phrase structure where there is some, and not that English has it.
+      are not needed. So this shows that the method finds phrase structure where there is some, and not that
+      English has it.
     - The regular rival comes from a greedy search, so a better one may exist.
     - In the paper only context-free grammars parse complex questions. Here the regular one merges states so freely
       that it allows many, right or wrong.
