@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hbstan.classification.decisions import decide as decide
     from hbstan.comparing import compare as compare
     from hbstan.loading import load as load
+    from hbstan.models.choice_rule import ChoiceRule as ChoiceRule
     from hbstan.models.dirichlet_multinomial import DirichletMultinomial as DirichletMultinomial
     from hbstan.models.grammar import Grammar as Grammar
     from hbstan.models.hierarchical_beta import HierarchicalBeta as HierarchicalBeta

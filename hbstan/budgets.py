@@ -52,6 +52,7 @@ FUNNEL_SIZES = 80  # between which limits are interpolated
 # Predictive checks and held-out scores.
 REPLICATES = 400
 CHECKED_GROUPS = 5000
+CHOICE_DRAWS = Budget(1e8, 200)  # for so many trials x options
 CHECKED_BAGS = Budget(20_000, 20)  # of so many levels
 LEFT_OUT_BAGS = Budget(1e5, 50)  # with so many non-zero counts each
 LEFT_OUT_BAG_DRAWS = 400

@@ -96,6 +96,29 @@ def kinds(rng: Generator) -> Replication:
     )
 
 
+def tiers(rng: Generator) -> Replication:
+    base, concentration = rng.dirichlet(np.ones(4)), rng.lognormal(2.5, 1, 2)
+    subjects = rng.dirichlet(concentration[0] * base, 5)
+    shares = np.array([rng.dirichlet(concentration[1] * each.clip(1e-300)) for each in subjects.repeat(3, axis=0)])
+    index = pd.MultiIndex.from_product([range(5), range(3)], names=["subject", "sample"])
+    data = pd.DataFrame(rng.multinomial(rng.integers(5, 300, len(shares)), shares), index)
+
+    def quantities(model: Any) -> dict[str, tuple[float, Any]]:
+        drawn = model.to_arviz()["posterior"]
+        return {
+            "base": (base[0], drawn["base"].to_numpy()[..., 0].ravel()),
+            "outer concentration": (concentration[0], drawn["concentration"].to_numpy()[..., 0].ravel()),
+            "inner concentration": (concentration[1], drawn["concentration"].to_numpy()[..., 1].ravel()),
+            "share": (max(shares[0, 0], 1e-12), model.draws([(0, 0)]).iloc[:, 0].to_numpy().clip(1e-12)),
+        }
+
+    return (
+        lambda **options: hb.DirichletMultinomial(**options).fit(data),
+        {"concentration": priors.LogNormal(2.5, 1)},
+        quantities,
+    )
+
+
 def structured(rng: Generator) -> Replication:
     base, coef, concentration = rng.beta(3, 9), rng.normal(0, 0.5), rng.lognormal(3.5, 1, 2)
     state = np.repeat(np.arange(10), 6)
@@ -347,7 +370,7 @@ def grammar(rng: Generator) -> Replication:
 
 JOBS: dict[str, Callable[[Generator], Replication]] = {
     job.__name__: job
-    for job in (rates, counts, kinds, structured, softmax_regression, neural, ngram, grammar, nested_regression)
+    for job in (rates, counts, kinds, tiers, structured, softmax_regression, neural, ngram, grammar, nested_regression)
 }
 JOBS |= {
     "nested_" * nested + kind: functools.partial(_one_value_per_group, kind, nested)

@@ -20,6 +20,7 @@ MEASURED = PENGUINS[["island", "sex", "bill_length_mm", "body_mass_g"]]
 REGIONS = hb.example("surgical").assign(region=list("nnnnsssseeee"), teaching=[0.0, 1, 1] * 4)
 REGIONS["expected"] = REGIONS["operations"] * np.linspace(0.05, 0.09, 12)
 TEXT = [line.split() for line in ["the cat sat", "the cat ran", "the dog sat", "a dog ran off", "the cat sat down"] * 2]
+OFFERED = pd.DataFrame({"left": [0.8, 0.1, 0.55], "right": [0.2, 0.9, 0.45]})
 RULES = """
 S -> NP VP | NP VP Particle
 NP -> 'the' N | 'a' N
@@ -93,6 +94,13 @@ CASES = {
     "discovery": Case(
         "Overhypothesis", (hb.example("shape_bias").drop(columns="category"),), lambda m: m.same_category()
     ),
+    "tiers": Case(
+        "DirichletMultinomial",
+        (hb.example("alligators"),),
+        lambda m: m.predict_proba([("George", "small"), ("George", "?"), ("?", "?")], allow_new=True),
+        {"group": ["lake", "size"], "level": "food", "count": "count"},
+    ),
+    "choices": Case("ChoiceRule", (OFFERED, [[9, 1], [3, 7], [6, 4]]), lambda m: m.predict_proba(OFFERED)),
     "naive_bayes": _classifier("NaiveBayes"),
     "words": Case(
         "MultinomialNaiveBayes",

@@ -6,6 +6,7 @@ MODULES = {
     "HierarchicalNormal": "hierarchical_normal",
     "DirichletMultinomial": "dirichlet_multinomial",
     "Overhypothesis": "overhypothesis",
+    "ChoiceRule": "choice_rule",
     "NaiveBayes": "naive_bayes",
     "MultinomialNaiveBayes": "multinomial_naive_bayes",
     "ProductOfCategoricals": "product_of_categoricals",

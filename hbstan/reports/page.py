@@ -37,6 +37,7 @@ _CAPTIONS = {
     "concentration": "A low concentration means that groups differ a lot; a high one, that they are alike.",
     "same_kind": "How probable it is that two groups are of one kind.",
     "same_category": "How probable it is that two objects are in one category.",
+    "rule": "A low temperature favours the likeliest option; the lapse rate is the share of guesses.",
     "coefficients": "Effects with 95% intervals.",
     "scale": "How large the effects are, as learnt from the data.",
     "discount": "A high discount means many rare continuations.",

@@ -38,7 +38,7 @@ def of_kinds(fit: GroupedFit, prior: CountPrior) -> Plots:
         shown = fit.groups[evenly(len(fit.groups), budgets.PLOTTED_PAIRS)]
         drawn["same_kind"] = lambda ax: plots.same_kind(fit.same_kind(shown), ax=ax)
     log_concentration = fit.kinds.values.log_concentration
-    if log_concentration[0].size == 1:
+    if log_concentration[0].size == 1 and not fit.outer:
         return drawn | of_concentration(prior.over(fit.levels), log_concentration.ravel(), fit.settings)
     return drawn | {
         "concentration": lambda ax: plots.intervals(fit.concentrations(0.95), "Concentration", log=True, ax=ax)

@@ -6,7 +6,17 @@ from typing import Any, Literal
 import pandas as pd
 
 Task = Literal[
-    "rates", "events", "means", "counts", "objects", "classes", "density", "responses", "formula", "sequences"
+    "rates",
+    "events",
+    "means",
+    "counts",
+    "objects",
+    "classes",
+    "density",
+    "responses",
+    "formula",
+    "sequences",
+    "choices",
 ]
 
 
@@ -18,7 +28,7 @@ class Schema:
     ----------
     task
         What it predicts: `"rates"`, `"events"`, `"means"`, `"counts"`, `"objects"`, `"classes"`, `"density"`,
-        `"responses"` of nested groups, the response of a `"formula"`, or `"sequences"`.
+        `"responses"` of nested groups, the response of a `"formula"`, `"sequences"`, or `"choices"`.
     columns
         The columns that `fit` was given, by role.
     labels

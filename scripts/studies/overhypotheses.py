@@ -1,5 +1,7 @@
 """Case studies of overhypotheses."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import simulate
@@ -112,34 +114,39 @@ def unlabelled(page: Page) -> None:
     prefer the object that shares its coherent features to one that shares the others? Each figure averages three
     simulated training sets.
 
-    The design is reconstructed, and no published figures are compared. With 40 features the model learns more easily,
-    as each feature is further evidence, though not without labels at the lowest coherence.
-    People are reported not to gain from so many features; the model has no limit
-    on attention.
+    The design is reconstructed, and no published figures are compared. People are reported not to gain from many
+    features. The ideal learner does, as each feature is further evidence, though not without labels at the lowest
+    coherence. A learner who attends to only 8 of 40 features gains nothing over one who is shown 8. Its figures
+    average four such learners for each training set.
     """
-    rows = []
-    for features, coherence, seed in ((f, c, s) for f in (8, 40) for c in (1.0, 0.8, 0.6, 0.4) for s in range(3)):
-        objects = simulate.objects(4, 4, features, coherence, seed)
-        names, coherent = objects.columns[:-1], np.arange(features) < features // 2
-        items = pd.DataFrame(
-            [np.full(features, 10), np.where(coherent, 10, 11), np.where(coherent, 11, 10)], columns=names
-        )
-        model = hb.Overhypothesis(levels=dict.fromkeys(names, range(12)), random_state=1)
-        row = {"features": features, "coherence": coherence}
-        for name, group in (("labelled", "category"), ("unlabelled", None)):
-            row[name] = model.fit(objects, group=group, features=names).choose(items[1:], exemplar=items[:1]).iloc[0]
-        rows.append(
-            row
-            | {
-                "categories recovered": adjusted_rand_score(objects["category"], model.categories()),
-                "passed checks": model.diagnostics().ok,
-            }
-        )
-    table = pd.DataFrame(rows).groupby(["features", "coherence"]).mean()
+    learners = {"8 features": (8, None), "40 features": (40, None), "40 features, attending to 8": (40, 8)}
+    rows = [
+        {"learner": name, "coherence": coherence} | _generalise(features, coherence, seed, attention, learner)
+        for name, (features, attention) in learners.items()
+        for coherence, seed in itertools.product((1.0, 0.8, 0.6, 0.4), range(3))
+        for learner in (range(4 * seed, 4 * seed + 4) if attention else [1])
+    ]
+    table = pd.DataFrame(rows).groupby(["learner", "coherence"], sort=False).mean()
     page.table("The probability of the right choice, and the discovered categories' adjusted Rand index:", table)
-    lines = table[["labelled", "unlabelled"]].unstack("features")
-    lines.columns = [f"{name}, {features} features" for name, features in lines.columns]
-    page.figure("Generalisation as coherence falls", lines.plot(marker="o", color=COLOURS, ylabel="P(right choice)"))
+    for name in ("labelled", "unlabelled"):
+        lines = table[name].unstack("learner")[list(learners)].sort_index()
+        page.figure(
+            f"Generalisation from {name} objects, as coherence falls",
+            lines.plot(marker="o", color=COLOURS, ylabel="P(right choice)", ylim=(0.45, 1.02)),
+        )
+
+
+def _generalise(features: int, coherence: float, seed: int, attention: int | None, learner: int) -> dict[str, float]:
+    objects = simulate.objects(4, 4, features, coherence, seed)
+    names, coherent = objects.columns[:-1], np.arange(features) < features // 2
+    items = pd.DataFrame([np.full(features, 10), np.where(coherent, 10, 11), np.where(coherent, 11, 10)], columns=names)
+    model = hb.Overhypothesis(levels=dict.fromkeys(names, range(12)), attention=attention, random_state=learner)
+    row = {
+        name: model.fit(objects, group=group, features=names).choose(items[1:], exemplar=items[:1]).iloc[0]
+        for name, group in (("labelled", "category"), ("unlabelled", None))
+    }
+    recovered = adjusted_rand_score(objects["category"], model.categories())
+    return row | {"categories recovered": recovered, "passed checks": model.diagnostics().ok}
 
 
 STUDIES = (marbles, shape_bias, solids, unlabelled)

@@ -107,6 +107,12 @@ def test_the_posterior_agrees_with_importance_sampling(tiers, on_spread):
         assert found == pytest.approx(mean, abs=error + probability_error(0.5, model) / 2)  # no sd is over a quarter
 
 
+def test_with_no_counts_the_posterior_is_the_prior():
+    model = fit(TABLE.assign(a=0, b=0, c=0), ["subject", "sample"])
+    assert_within_error(model.to_arviz()["posterior"]["concentration"].sel(tier="subject"), 3 / 0.5)
+    pd.testing.assert_frame_equal(model.summary(by="sample"), model.summary())
+
+
 def test_a_new_group_that_tells_too_much_is_refitted_or_refused():
     rng = np.random.default_rng(0)
     counts = rng.multinomial(400, rng.dirichlet(np.ones(12), 5).repeat(3, axis=0))

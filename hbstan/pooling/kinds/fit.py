@@ -149,7 +149,7 @@ class GroupedFit(Fit):
         return other.distributions()[0].taken(slice(size, None))
 
     def level_summary(self, groups: Any, interval: float, table: int = 0, by: Any = None) -> pd.DataFrame:
-        if by is not None:
+        if by not in (None, self.groups.names[-1]):
             return self._outer_summary(groups, interval, table, by)
         chosen, wanted = self._posterior_of(groups)
         levels = self.levels[table]

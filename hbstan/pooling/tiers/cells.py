@@ -38,7 +38,7 @@ class Cells:
         own = np.arange(self.levels)
         group, column = np.tile(self.parent[own], 2), np.append(self.column[own], self.layout.levels + self.table[own])
         first, position = distinct(column, group)
-        summing = sparse.csr_array((np.ones(len(group)), (position, np.tile(own, 2))))
+        summing = sparse.csr_array((np.ones(len(group)), (position, np.tile(own, 2))), (len(first), len(own)))
         return Cells(self.layout, group[first], parent[group[first]], column[first], np.ones_like(first), summing)
 
     @cached_property
