@@ -97,7 +97,12 @@ DIRICHLET_CHAIN_TERMS = 4000  # in the likelihood, up to which the default prior
 DIRICHLET_NUTS_TERMS = 12_000  # and another prior gets NUTS
 
 # Other samplers, and their starting points and summaries.
-PITMAN_YOR_SWEEPS = Budget(1e8, 2400)  # of so many tokens
+NGRAM_SWEEPS = Budget(8e8, 320, 4000)  # of so many tokens x orders, for each 4,000 draws that are asked for
+NGRAM_REPLAYED_SWEEPS = Budget(6e6, 320, 4000)  # likewise, where each also reseats every token many times
+SUMMED_CUSTOMERS = 512  # in a cell; every sweep tabulates half the square of this
+MONITORED_NGRAMS = 100
+MONITORED_NGRAM_DRAWS = 500  # in each chain
+TOKENS_FOR_A_START = 5000
 GROUPS_FOR_A_START = 4000
 GROUPS_TO_FIND_THE_SPREAD = 1000
 DIRECT_COEFFICIENTS = 30  # beyond which independent proposals are seldom accepted

@@ -2,11 +2,16 @@
 //
 //   next[context] ~ PitmanYor(discount[order], concentration[order], next[context without its oldest token])
 //
-// The seating of customers at tables is discrete, so this is a Gibbs sampler rather than NUTS. Each sweep reseats
-// every token, then slice-samples each order's hyperparameters from histograms of the seating.
-// A cell is a context with a token that followed it. Cells and contexts are numbered order by order.
+// The seating of customers at tables is discrete, so this is a Gibbs sampler rather than NUTS. A cell is a context with
+// a token that followed it; cells and contexts are numbered order by order. Each sweep visits the cells that have several
+// customers, about once for each table, and then slice-samples each order's hyperparameters.
+//
+// A visit opens tables until a move is refused, and then closes them (lifted Metropolis). In most cells the moves sum over
+// the tables' sizes, which are drawn afterwards. In the largest, tables are split from a host or merged into it. A list
+// of t tables for c customers has the weight c! / t! * product of table_weights, so tables can be picked uniformly.
 functions {
-  #include functions/pitman_yor.stanfunctions
+  #include functions/replay.stanfunctions
+  #include functions/ngram_predictions.stanfunctions
 }
 data {
   int<lower=1> O; // orders
@@ -16,125 +21,251 @@ data {
   array[cell_start[O + 1] - 1] int<lower=0, upper=cell_start[O + 1] - 1> parent; // the cell with the shorter context
   array[cell_start[O + 1] - 1] int<lower=1, upper=context_start[O + 1] - 1> context;
   array[cell_start[O + 1] - 1] int<lower=1> tokens; // through the cell; also the most tables that it can have
-  int<lower=1> warmup;
+  array[O + 1] int<lower=1> uncertain_start;
+  array[uncertain_start[O + 1] - 1] int<lower=1, upper=cell_start[O + 1] - 1> uncertain; // cells with several tokens
+  int<lower=1> P; // n-grams whose probabilities are monitored
+  array[P, O] int<lower=1, upper=cell_start[O + 1] - 1> monitored_cell;
+  int<lower=1> M; // draws of each, spread evenly over the chain
+  int<lower=0, upper=1> replays; // whether to move the hyperparameters and the whole seating together, too
+  int<lower=1, upper=1024> most_summed; // customers, up to which a cell's moves sum over its tables' sizes
+  vector<lower=0>[5] effort;
+  int<lower=1> warmup; // in draws
   int<lower=1> kept;
+  int<lower=1> thin; // sweeps for each draw
   vector[4] prior; // the discount's Beta shapes, 0 if it is fixed; the concentration's parameters
   int<lower=0, upper=6> family; // the concentration's prior
-  vector<lower=0, upper=1>[O] first_discount;
-  vector<lower=0>[O] first_concentration;
 }
 transformed data {
   int cells = cell_start[O + 1] - 1;
   int contexts = context_start[O + 1] - 1;
+  int reseated_at = 6;
+  real base = 1.0 / V;
+  int N = sum(tokens[cell_start[O] : ]);
   array[cells + 1] int slot = cumulative_sum(append_array({0}, tokens));
+  int scored_every = max(1, kept %/% max(3, 1000000 %/% cells));
+}
+parameters {
+  // Never sampled: this is how each chain gets a start of its own.
+  vector[O] first_discount;
+  vector[O] first_concentration;
 }
 generated quantities {
   matrix[kept, O] discount;
   matrix[kept, O] concentration;
-  vector[kept] log_predictive; // the mean over tokens, each given the seating of the others
+  vector[kept] log_density; // of the seating and the hyperparameters, but for a constant
+  matrix[M, P] monitored; // log probabilities
+  real left_out = 0; // the mean log probability of a token, given the seating of the others
   // Posterior means, such that P(token | context) = own[cell] + backoff[context] * P(token | shorter context).
   vector[cells] own = zeros_vector(cells);
   vector[contexts] backoff = zeros_vector(contexts);
   {
-    array[slot[cells + 1]] int seated = zeros_int_array(slot[cells + 1]); // customers at each table
-    array[cells] int customers = zeros_int_array(cells);
-    array[cells] int tables = zeros_int_array(cells);
-    array[contexts] int all_customers = zeros_int_array(contexts);
-    array[contexts] int all_tables = zeros_int_array(contexts);
-    array[O] real d = to_array_1d(first_discount);
-    array[O] real theta = to_array_1d(first_concentration * exp(family != fixed_code() ? std_normal_rng() : 0));
+    matrix[2, O] points = append_col(logit(first_discount), log(first_concentration))';
+    matrix[2, O] step_size = rep_matrix(1, 2, O);
+    array[O, N] int arrivals = paths_rng(O, cell_start[O], tokens, parent);
+    array[O * N] int seated; // customers at each table
+    array[cells] int customers;
+    array[cells] int tables;
+    (seated, customers, tables) = seating_rng(uniforms_rng(O, N), points, arrivals, context, context_start, V, slot);
+    array[contexts] int all_customers = by_context(customers, context);
+    array[contexts] int all_tables = by_context(tables, context);
+    vector[size(uncertain)] rate = zeros_vector(size(uncertain)); // of moves in each sweep
+    array[size(uncertain)] real credit = uniform_rng(rate, 1); // the fraction of a move that is carried over
+    array[size(uncertain)] int is_merging = bernoulli_rng(rep_vector(0.5, size(uncertain)));
+    array[N] int shared; // the sizes of one order's tables that have several customers
     array[O] int path;
-    array[O] real fresh; // the weight of a new table
-    for (sweep in 1 : warmup + kept) {
-      real score = 0;
-      real product = 1; // of the probabilities not yet in score, as a logarithm for each would be slow
-      for (top in cell_start[O] : cells) {
-        path[O] = top;
-        for (up in 1 : O - 1) {
-          path[O - up] = parent[path[O - up + 1]];
+    array[O] int picked;
+    vector[O] new_share;
+    vector[O] density;
+    for (draw in 1 - warmup : kept) {
+      // Large cells long remember how they were first seated, so that is done again once the hyperparameters are close.
+      if (replays || draw + warmup == reseated_at) {
+        if (replays) {
+          arrivals = paths_rng(O, cell_start[O], tokens, parent);
         }
-        for (token in 1 : tokens[top]) {
-          int cell = sweep > 1 ? top : 0; // the first sweep only seats
-          while (cell > 0) {
-            // remove a random customer; an emptied table removes one from the parent
-            int j = slot[cell] + 1;
-            real u = tables[cell] > 1 ? uniform_rng(0, customers[cell]) : 0;
-            while (u >= seated[j]) {
-              u -= seated[j];
-              j += 1;
+        matrix[O, N] u = replays
+                         ? uniforms_given_rng(seated, tables, points, arrivals, context, context_start, V, slot)
+                         : uniforms_rng(O, N);
+        if (replays) {
+          matrix[2, O] accepted;
+          (points, accepted) = replayed_rng(points, step_size, u, arrivals, context, context_start, V, prior, family);
+          step_size .*= exp((draw <= 0) * 0.6 * (accepted - 0.4));
+        }
+        (seated, customers, tables) = seating_rng(u, points, arrivals, context, context_start, V, slot);
+        all_customers = by_context(customers, context);
+        all_tables = by_context(tables, context);
+      }
+      if (draw <= 0) {
+        // Effort follows how many tables are in doubt, until warm-up ends; it must not depend on the seating after that.
+        real memory = 1 - 1.0 / max(1, draw + warmup - reseated_at + 1);
+        for (i in 1 : size(uncertain)) {
+          int cell = uncertain[i];
+          real wanted = moves_wanted(customers[cell], tables[cell], cell >= cell_start[O], most_summed, effort);
+          rate[i] = memory * rate[i] + (1 - memory) * wanted;
+        }
+      }
+      row_vector[O] d = inv_logit(points[1]);
+      row_vector[O] theta = exp(points[2]);
+      for (visit in 0 : thin * O - 1) {
+        int o = O - visit % O;
+        int largest = max(customers[cell_start[o] : cell_start[o + 1] - 1]);
+        vector[largest] weight = table_weights(d[o], largest);
+        int limit = min(largest, most_summed);
+        vector[(limit * (limit + 1)) %/% 2] summed = summed_weights(d[o], limit);
+        int n_shared = 0;
+        for (i in uncertain_start[o] : uncertain_start[o + 1] - 1) {
+          int cell = uncertain[i];
+          int c = customers[cell];
+          credit[i] += rate[i];
+          int moves = to_int(credit[i]);
+          credit[i] -= moves;
+          if (c == 1) {
+            continue;
+          }
+          path[o] = cell;
+          for (up in 1 : o - 1) {
+            path[o - up] = parent[path[o - up + 1]];
+          }
+          int has_host = c > most_summed;
+          int host = slot[cell] + 1;
+          int next_host = has_host;
+          int row = has_host ? 0 : (c * (c - 1)) %/% 2;
+          for (move in 1 : moves) {
+            if (move == next_host) {
+              // bring the table of a random customer to the front
+              int table = size_biased_rng(seated, host, tables[cell], c);
+              int was_first = seated[host];
+              seated[host] = seated[table];
+              seated[table] = was_first;
+              next_host += max(8, moves %/% 64);
             }
-            seated[j] -= 1;
-            customers[cell] -= 1;
-            all_customers[context[cell]] -= 1;
-            if (seated[j] > 0) {
-              break;
+            if (is_merging[i] ? tables[cell] == 1 : (has_host ? seated[host] == 1 : tables[cell] == c)) {
+              is_merging[i] = !is_merging[i];
+              continue;
             }
-            seated[j] = seated[slot[cell] + tables[cell]];
-            tables[cell] -= 1;
-            all_tables[context[cell]] -= 1;
-            cell = parent[cell];
-          }
-          real p = 1.0 / V;
-          for (o in 1 : O) {
-            int k = context[path[o]];
-            fresh[o] = (theta[o] + d[o] * all_tables[k]) * p;
-            p = (customers[path[o]] - d[o] * tables[path[o]] + fresh[o]) / (theta[o] + all_customers[k]);
-          }
-          product *= p;
-          if (product < 1e-100) {
-            score += log(product);
-            product = 1;
-          }
-          for (up in 0 : O - 1) {
-            // seat it; a new table sends a customer to the parent
-            int o = O - up;
-            cell = path[o];
-            real u = tables[cell] > 0 ? uniform_rng(0, customers[cell] - d[o] * tables[cell] + fresh[o]) - fresh[o]
-                     : -1;
-            customers[cell] += 1;
-            all_customers[context[cell]] += 1;
-            if (u >= 0) {
-              int j = slot[cell] + 1;
-              while (u >= seated[j] - d[o] && j < slot[cell] + tables[cell]) {
-                u -= seated[j] - d[o];
-                j += 1;
+            // Either proposal starts from the merged state, and weighs opening one more table.
+            int part; // that leaves the host
+            int joined_at = 0; // the order at which a closed table's customer leaves a table that stays open
+            if (has_host && is_merging[i]) {
+              int table = host + pick_rng(tables[cell] - 1);
+              part = seated[table];
+              seated[table] = seated[slot[cell] + tables[cell]];
+              seated[host] += part;
+            } else if (has_host) {
+              part = part_rng(seated[host]);
+            }
+            if (is_merging[i]) {
+              tables[cell] -= 1;
+              all_tables[context[cell]] -= 1;
+              for (up in 1 : o - 1) {
+                // a table that closes takes a customer from the parent
+                int above = path[o - up];
+                int left = slot[above] + pick_rng(tables[above]);
+                seated[left] -= 1;
+                customers[above] -= 1;
+                all_customers[context[above]] -= 1;
+                if (seated[left] > 0) {
+                  joined_at = o - up;
+                  picked[joined_at] = left;
+                  break;
+                }
+                seated[left] = seated[slot[above] + tables[above]];
+                tables[above] -= 1;
+                all_tables[context[above]] -= 1;
               }
-              seated[j] += 1;
-              break;
+            }
+            // The weight of one more customer in the parent, who may join one table picked at random, or open another.
+            real p = base;
+            for (l in 1 : o - 1) {
+              int above = path[l];
+              if (l != joined_at) {
+                picked[l] = slot[above] + pick_rng(tables[above]);
+              }
+              real fresh = (theta[l] + d[l] * all_tables[context[above]]) / (tables[above] + 1) * p;
+              real either = fresh + (seated[picked[l]] - d[l]) / (seated[picked[l]] + 1);
+              new_share[l] = fresh / either;
+              p = (customers[above] + 1) / (theta[l] + all_customers[context[above]]) * either;
+            }
+            real split = (theta[o] + d[o] * all_tables[context[cell]]) * p;
+            real merged;
+            if (has_host) {
+              split *= weight[part] * weight[seated[host] - part] * (seated[host] - part);
+              merged = weight[seated[host]] * seated[host] * tables[cell] * part_chance(part, seated[host]);
+            } else {
+              split *= summed[row + tables[cell] + 1];
+              merged = summed[row + tables[cell]] * (tables[cell] + 1);
+            }
+            int is_split = is_merging[i] ? uniform_rng(0, 1) * split >= merged : uniform_rng(0, 1) * merged < split;
+            is_merging[i] = !is_split; // so it turns round only when it is refused
+            if (!is_split) {
+              continue;
             }
             tables[cell] += 1;
             all_tables[context[cell]] += 1;
-            seated[slot[cell] + tables[cell]] = 1;
+            if (has_host) {
+              seated[host] -= part;
+              seated[slot[cell] + tables[cell]] = part;
+            }
+            for (up in 1 : o - 1) {
+              // a table that opens sends a customer to the parent
+              int above = path[o - up];
+              customers[above] += 1;
+              all_customers[context[above]] += 1;
+              if (uniform_rng(0, 1) >= new_share[o - up]) {
+                seated[picked[o - up]] += 1;
+                break;
+              }
+              tables[above] += 1;
+              all_tables[context[above]] += 1;
+              seated[slot[above] + tables[above]] = 1;
+            }
+          }
+          int unseated = c;
+          for (table in host : slot[cell] + tables[cell]) {
+            if (!has_host && moves > 0) {
+              seated[table] = size_rng(unseated, slot[cell] + tables[cell] - table, weight, summed);
+              unseated -= seated[table];
+            }
+            shared[n_shared + 1] = seated[table];
+            n_shared += seated[table] > 1;
           }
         }
+        int first = context_start[o];
+        int last = context_start[o + 1] - 1;
+        (points[ : , o], density[o]) = redrawn_rng(points[ : , o],
+                                                   (tally(shared[1 : n_shared]),
+                                                    tally(all_tables[first : last]),
+                                                    tally(all_customers[first : last])),
+                                                   prior, family);
+        d[o] = inv_logit(points[1, o]);
+        theta[o] = exp(points[2, o]);
       }
-      for (o in 1 : O) {
-        int largest = max(all_customers[context_start[o] : context_start[o + 1] - 1]);
-        array[3] vector[largest] histogram = rep_array(zeros_vector(largest), 3);
-        for (cell in cell_start[o] : cell_start[o + 1] - 1) {
-          for (j in slot[cell] + 1 : slot[cell] + tables[cell]) {
-            histogram[1, seated[j]] += 1;
+      if (draw > 0) {
+        discount[draw] = d;
+        concentration[draw] = theta;
+        log_density[draw] = sum(density) - all_tables[1] * log(V);
+        for (o in 1 : O) {
+          for (k in context_start[o] : context_start[o + 1] - 1) {
+            backoff[k] += (theta[o] + d[o] * all_tables[k]) / (theta[o] + all_customers[k]);
           }
-          own[cell] += sweep > warmup
-                       ? (customers[cell] - d[o] * tables[cell]) / (theta[o] + all_customers[context[cell]]) / kept : 0;
+          for (cell in cell_start[o] : cell_start[o + 1] - 1) {
+            own[cell] += (customers[cell] - d[o] * tables[cell]) / (theta[o] + all_customers[context[cell]]);
+          }
         }
-        for (k in context_start[o] : context_start[o + 1] - 1) {
-          histogram[2, all_tables[k]] += 1;
-          histogram[3, all_customers[k]] += 1;
-          backoff[k] += sweep > warmup ? (theta[o] + d[o] * all_tables[k]) / (theta[o] + all_customers[k]) / kept : 0;
+        for (m in ((draw - 1) * M) %/% kept + 1 : (draw * M) %/% kept) {
+          for (i in 1 : P) {
+            monitored[m, i] = log_probability_rng(monitored_cell[i], context, customers, tables, all_customers,
+                                all_tables, d, theta, V);
+          }
         }
-        vector[2] point = redrawn_rng([logit(d[o]), log(theta[o])]',
-                                      (occupied(histogram[1]), occupied(histogram[2]), occupied(histogram[3])), prior,
-                                      family);
-        d[o] = inv_logit(point[1]);
-        theta[o] = exp(point[2]);
-        if (sweep > warmup) {
-          discount[sweep - warmup, o] = d[o];
-          concentration[sweep - warmup, o] = theta[o];
-          log_predictive[sweep - warmup] = (score + log(product)) / sum(tokens[cell_start[1] : cell_start[2] - 1]);
+        if (draw % scored_every == 0) {
+          left_out += left_out_score(seated, slot, customers, tables, all_customers, all_tables, d, theta, V, parent,
+                                     context, cell_start[O])
+                      / (kept %/% scored_every);
         }
       }
-      print("Iteration: ", sweep, " / ", warmup + kept);
+      print("Iteration: ", warmup + draw, " / ", warmup + kept);
     }
+    own /= kept;
+    backoff /= kept;
   }
 }

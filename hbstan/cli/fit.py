@@ -3,11 +3,13 @@
 import re
 
 import numpy as np
+import pandas as pd
 
 import hbstan as hb
 from hbstan.cli.files.sheet import gathered
 from hbstan.cli.roles import chosen_features, pairs, roles_of
 from hbstan.cli.session import Session, note
+from hbstan.errors import OptionError
 
 
 def counts(session: Session) -> int:
@@ -49,10 +51,29 @@ def _levels(text: str) -> list[str]:
 
 def ngram(session: Session) -> int:
     args = session.args
+    if args.surprisal and not args.test:
+        raise OptionError("--surprisal lists the tokens of another text. Name that with --test.")
+    if args.arpa == "-":
+        raise OptionError("--arpa takes the name of a file.")
+    train = session.sequences(None, args.characters)
+    test = session.sequences(args.test, args.characters) if args.test else None
     model = hb.NGramModel(
         order=args.order, discount=args.discount, min_count=args.min_count, **session.sampler_options()
+    ).fit(train)
+    if test is not None:
+        note(f"Perplexity on {args.test}: {model.perplexity(test):.2f}")
+    table = surprisal_by_line(model, test) if args.surprisal else model.summary(interval=args.interval)
+    status = session.deliver(model, [table])
+    # Last, so that a token which ARPA cannot hold does not cost the other results.
+    if args.arpa and (model.diagnostics().ok or args.force):
+        model.to_arpa(args.arpa)
+    return status
+
+
+def surprisal_by_line(model: hb.NGramModel, sequences: pd.Series) -> pd.DataFrame:
+    """Each token's surprisal, by its line in the file and its place in that line, both from 1."""
+    table = model.surprisal(sequences)
+    sequence, position = (table.index.get_level_values(name) for name in ("sequence", "position"))
+    return table.set_axis(
+        pd.MultiIndex.from_arrays([sequences.index[sequence], position + 1], names=["line", "position"])
     )
-    table = model.fit(session.sequences(None, args.characters)).summary(interval=args.interval)
-    if args.test:
-        note(f"Perplexity on {args.test}: {model.perplexity(session.sequences(args.test, args.characters)):.2f}")
-    return session.deliver(model, [table])

@@ -294,6 +294,8 @@ def _ngram(commands: Any) -> None:
     parser.add_argument("--min-count", type=int, default=1, metavar="N", help="rarer tokens are unknown")
     parser.add_argument("--discount", type=float, metavar="D", help="fix it; 0 is the hierarchical Dirichlet")
     parser.add_argument("--test", metavar="FILE", help="report the perplexity on this text")
+    parser.add_argument("--surprisal", action="store_true", help="list each token of --test with its surprisal in bits")
+    parser.add_argument("--arpa", metavar="FILE", help="write the model in the ARPA format, for KenLM and others")
     _results(parser)
     _file(parser, table=False)
 
@@ -313,6 +315,7 @@ def _predict(commands: Any) -> None:
         "--exemplar", metavar="FILE", help="objects of a new category, for which the rows are candidates"
     )
     parser.add_argument("--characters", action="store_true", help="a language model's tokens are characters")
+    parser.add_argument("--surprisal", action="store_true", help="a language model's bits for each token")
     _results(parser, fits=False)
     _file(parser)
 

@@ -12,6 +12,7 @@ from hbstan.cli import groups
 from hbstan.cli.files.columns import Role
 from hbstan.cli.files.reader import Reader
 from hbstan.cli.files.sheet import gathered
+from hbstan.cli.fit import surprisal_by_line
 from hbstan.cli.roles import group_roles, roles_of
 from hbstan.cli.session import FAILED_CHECKS, Session, note
 from hbstan.errors import DataError, OptionError
@@ -223,7 +224,11 @@ def _sequences(session: Session, model: Any) -> Tables:
     if args.header_rows is not None or args.transpose or args.where or args.na_values or args.missing == "drop":
         raise OptionError("A language model reads lines of text, not a table. Leave out the options for tables.")
     sequences = session.sequences(None, args.characters or model.schema().characters)
-    yield pd.DataFrame({"tokens": sequences.map(len), "log_probability": model.log_probability(sequences).to_numpy()})
+    if args.surprisal:
+        yield surprisal_by_line(model, sequences)
+    else:
+        scores = model.log_probability(sequences).to_numpy()
+        yield pd.DataFrame({"tokens": sequences.map(len), "log_probability": scores})
 
 
 _BY_TASK: dict[Task, Callable[[Session, Any], Tables]] = {
@@ -242,6 +247,7 @@ _USED_BY = {
     "costs": (_classes,),
     "exemplar": (_objects,),
     "characters": (_sequences,),
+    "surprisal": (_sequences,),
     "allow_new": (_groups, _counts, _lines, _formula_rows),
     "keep": (_classes, _density, _groups, _counts, _objects, _lines, _formula_rows),
 }

@@ -49,7 +49,7 @@ class Session:
         taken = [
             getattr(self.args, name, None) for name in ("file", "saved_model", "prior", "costs", "test", "exemplar")
         ]
-        for name in ("output", "report", "save"):
+        for name in ("output", "report", "save", "arpa"):
             if (path := getattr(self.args, name, None)) in (None, "-") or (
                 os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
             ):

@@ -1,6 +1,7 @@
 """The hierarchical Pitman-Yor language model."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,11 @@ from hbstan.aliases import Hyperparameter, Label, Seed, Sequences
 from hbstan.mcmc.draws import medians
 from hbstan.mcmc.sampling import seed_of
 from hbstan.models.base import Model, result
+from hbstan.paths import PathLike
 from hbstan.priors import described
 from hbstan.reports import plots
 from hbstan.reports.plot_sets import Plots
+from hbstan.sequences.arpa import write_arpa
 from hbstan.sequences.fit import DEFAULT_CONCENTRATION, DEFAULT_DISCOUNT, NGramFit, NGramOptions, fit_ngrams
 
 
@@ -35,7 +38,7 @@ class NGramModel(Model[NGramFit]):
     vocabulary
         Instead, the tokens to keep.
     n_chains, n_draws, random_state
-        Chains, the most sweeps to keep over all chains, and the seed.
+        Chains, the most sweeps to keep over all chains, and the seed. A large corpus keeps a share of `n_draws`.
 
     Attributes
     ----------
@@ -144,6 +147,56 @@ class NGramModel(Model[NGramFit]):
         return float(np.exp(-self._fit.log_probabilities(sequences)[0].mean()))
 
     @result
+    def surprisal(self, sequences: Sequences) -> pd.DataFrame:
+        """How unexpected each token is after those before it, in bits: minus the base-2 log of its probability.
+
+        Parameters
+        ----------
+        sequences
+            Lists of tokens.
+
+        Returns
+        -------
+        DataFrame
+            A row for each token and each end, by `sequence` and `position` from 0: the `token` as the model read it,
+            so `"<unk>"` if it is outside the vocabulary, and its `surprisal`.
+
+        Examples
+        --------
+        >>> import hbstan as hb
+        >>> model = hb.NGramModel(order=2, random_state=1).fit([["a", "cat"], ["a", "cat"], ["a", "dog"]])
+        >>> model.surprisal([["a", "yak"]]).nlargest(1, "surprisal")["token"].item()
+        '<unk>'
+        """
+        return self._fit.surprisal(sequences)
+
+    @result
+    def to_arpa(self, path: PathLike) -> Path:
+        """Write the model as an ARPA file, from which KenLM and other tools give the same probabilities.
+
+        Parameters
+        ----------
+        path
+            The file to write. A `DataError` names any token that the format cannot hold, such as a space.
+
+        Returns
+        -------
+        Path
+            The file's path.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import hbstan as hb
+        >>> model = hb.NGramModel(order=2, random_state=1).fit([["a", "cat"], ["a", "cat"], ["a", "dog"]])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.to_arpa(f"{folder}/pets.arpa").read_text().splitlines()[1:3]
+        ['ngram 1=6', 'ngram 2=5']
+        """
+        write_arpa(path, self._fit.restaurants, self.vocabulary_)
+        return Path(path)
+
+    @result
     def sample(
         self, n: int = 1, *, context: Iterable[Label] = (), max_length: int = 100, random_state: Seed | None = None
     ) -> list[list[Any]]:
@@ -179,13 +232,14 @@ class NGramModel(Model[NGramFit]):
         Returns
         -------
         DataFrame
-            A row per order.
+            A row per order. Where `settled` is False, the chains have not placed that order's discount or
+            concentration to a tenth of its sd, so read them as rough. The predictions are checked by themselves.
         """
         tree, index = self._fit.restaurants.tree, self._fit.orders
         table = pd.DataFrame({"contexts": list(map(len, tree.contexts)), "ngrams": list(map(len, tree.cells))}, index)
         for name, variable in self._fit.variables().items():
             table[[name, f"{name}_lower", f"{name}_upper"]] = medians(variable.values, index, interval)
-        return table
+        return table.assign(settled=self._fit.settled.to_numpy().reshape(2, -1).all(axis=0))
 
     @property
     def vocabulary_(self) -> pd.Index:

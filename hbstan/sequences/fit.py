@@ -1,5 +1,6 @@
 """Fit the n-gram model to sequences of tokens, and answer from the fit."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +15,10 @@ from hbstan.mcmc.draws import Variable
 from hbstan.mcmc.fit import Fit
 from hbstan.mcmc.sampling import Settings
 from hbstan.saving.codec import Record
-from hbstan.sequences.pitman_yor import Restaurants, Tree, fit_restaurants
+from hbstan.sequences.pitman_yor import fit_restaurants
+from hbstan.sequences.restaurants import Restaurants, Tree
 from hbstan.sequences.tokens import END, START, UNKNOWN, check_case, flattened, listed, spelt_out, unpadded
+from hbstan.sequences.verdict import hyperparameters, settled
 from hbstan.tables import labels
 from hbstan.tables.schema import Schema
 
@@ -36,6 +39,7 @@ class NGramOptions:
 class NGramFit(Fit):
     vocabulary: pd.Index
     restaurants: Restaurants
+    left_out: float  # the mean log probability of a training token, given the others
 
     @property
     def orders(self) -> pd.Index:
@@ -61,6 +65,16 @@ class NGramFit(Fit):
         grams, lengths = self._read(sequences)
         return np.log(self.restaurants.probability(grams)), lengths + 1
 
+    def surprisal(self, sequences: Any) -> pd.DataFrame:
+        grams, lengths = self._read(sequences)
+        steps = lengths + 1
+        position = np.arange(len(grams)) - np.repeat(np.cumsum(steps) - steps, steps)
+        index = pd.MultiIndex.from_arrays(
+            [np.repeat(np.arange(len(steps)), steps), position], names=["sequence", "position"]
+        )
+        bits = -np.log2(self.restaurants.probability(grams))
+        return pd.DataFrame({"token": self.vocabulary.to_numpy()[grams[:, -1]], "surprisal": bits}, index)
+
     def context(self, tokens: Any) -> Array:
         return self._read([tokens], are_whole=False)[0][-1, :-1]
 
@@ -79,16 +93,20 @@ class NGramFit(Fit):
         return sequences
 
     def variables(self) -> dict[str, Variable]:
-        return {
-            name: Variable(getattr(self.restaurants, name), {"order": self.orders})
-            for name in ("discount", "concentration")
-        }
+        return hyperparameters(self.restaurants)
+
+    @functools.cached_property
+    def settled(self) -> pd.Series:
+        return settled(self.restaurants, self.settings.chains)
+
+    def population_table(self, interval: float) -> pd.DataFrame:
+        return super().population_table(interval).assign(settled=self.settled.to_numpy())
 
     def fitted_to(self) -> str:
         return f"{self.restaurants.tokens:,} tokens, with a vocabulary of {len(self.vocabulary):,}"
 
     def checks(self) -> dict[str, pd.DataFrame]:
-        scores = {"perplexity": np.exp(-self.run.stats["lp"].mean()), "uniform guess": len(self.vocabulary)}
+        scores = {"perplexity": np.exp(-self.left_out), "uniform guess": len(self.vocabulary)}
         return {"Approximate leave-one-out": pd.DataFrame([scores], ["training tokens"])}
 
     def schema(self) -> Schema:
@@ -103,15 +121,19 @@ class NGramFit(Fit):
             "ngrams": seating.tree.cells,
         }
         posterior = {name: getattr(seating, name) for name in ("own", "backoff", "discount", "concentration")}
-        return super().stored() | {"data": data, "posterior": posterior}
+        return super().stored() | {"data": data, "posterior": posterior | {"left_out": self.left_out}}
 
     @classmethod
     def _fields_from(cls, record: Record) -> dict[str, Any]:
         data, size = record["data"], len(record["data"]["vocabulary"])
         tree = Tree(size + 1, data["contexts"], data["ngrams"])
+        posterior = dict(record["posterior"])
+        # In format 1 the sampler's "lp" is that score.
+        left_out = posterior.pop("left_out") if "left_out" in posterior else record["sampler"]["stats"]["lp"].mean()
         return {
             "vocabulary": data["vocabulary"],
-            "restaurants": Restaurants(tree, tokens=data["tokens"], vocabulary=size, **record["posterior"]),
+            "restaurants": Restaurants(tree, tokens=data["tokens"], vocabulary=size, **posterior),
+            "left_out": left_out,
         }
 
 
@@ -137,8 +159,8 @@ def fit_ngrams(sequences: Any, options: NGramOptions, settings: Settings) -> NGr
         "concentration", options.concentration, order, priors.PositivePrior, lambda x: (x > 0) & (x < np.inf)
     )
     grams = _grams(_in_vocabulary(vocabulary, seen)[codes], lengths, order, len(vocabulary))
-    restaurants, run = fit_restaurants(grams, len(vocabulary), discount, concentration, settings)
-    return NGramFit(run=run, settings=settings, vocabulary=vocabulary, restaurants=restaurants)
+    restaurants, run, left_out = fit_restaurants(grams, vocabulary, discount, concentration, settings)
+    return NGramFit(run=run, settings=settings, vocabulary=vocabulary, restaurants=restaurants, left_out=left_out)
 
 
 def _per_order(name: str, value: Any, order: int, family: type, allowed: Callable[[Array], Array]) -> Any:

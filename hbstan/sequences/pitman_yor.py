@@ -1,144 +1,146 @@
-"""Count n-grams into a tree of contexts, run the Pitman-Yor sampler on it, and look probabilities up."""
+"""Run the Pitman-Yor sampler until its predictions have converged."""
 
-import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
 
 from hbstan import budgets
-from hbstan.arrays import Array
+from hbstan.arrays import Array, evenly
 from hbstan.engine.run import GENERATE_ONCE, run
-from hbstan.mcmc.diagnostics import FOR_PREDICTIONS, diagnose, jittered
 from hbstan.mcmc.draws import Run
 from hbstan.mcmc.sampling import Output, Settings, first_to_pass
 from hbstan.priors import Beta, PositivePrior, stan_prior
+from hbstan.sequences.restaurants import Counts, Restaurants, count
+from hbstan.sequences.start import rough_hyperparameters
+from hbstan.sequences.verdict import Watched, judge, settled, watch
 
-
-@dataclass(frozen=True)
-class Tree:
-    """Sorted keys for each order, from the unigrams up. `width` exceeds every token's code.
-
-    A context's key is its shorter context's position times `width`, plus its oldest token. A cell's key is its
-    context's position times `width`, plus the token that followed.
-    """
-
-    width: int
-    contexts: list[Array]
-    cells: list[Array]
-
-    def walk(self, grams: Array) -> tuple[list[Array], list[Array]]:
-        """Each n-gram's context and cell at every order, or -1 where it was never seen."""
-        contexts, cells = [np.zeros(len(grams), dtype=np.int64)], []
-        for order, keys in enumerate(self.cells):
-            if order:
-                contexts.append(_position(self.contexts[order], contexts[-1] * self.width + grams[:, -1 - order]))
-            cells.append(_position(keys, contexts[-1] * self.width + grams[:, -1]))
-        return contexts, cells
-
-
-def _position(keys: Array, wanted: Array) -> Array:
-    found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-    return np.where(keys[found] == wanted, found, -1)
-
-
-@dataclass(frozen=True)
-class Restaurants:
-    tree: Tree
-    own: list[Array]  # by order and cell, with a last 0 for unseen cells
-    backoff: list[Array]  # by order and context, with a last 1 for unseen contexts
-    tokens: int
-    vocabulary: int
-    discount: Array  # (draws, orders)
-    concentration: Array
-
-    def probability(self, grams: Array) -> Array:
-        """Of each row's last token, after the others."""
-        probability = np.full(len(grams), 1 / self.vocabulary)
-        for own, backoff, context, cell in zip(self.own, self.backoff, *self.tree.walk(grams)):
-            probability = own[cell] + backoff[context] * probability
-        return probability
-
-    def distribution(self, context: Array) -> Array:
-        """Of every token, after one context."""
-        probability, width = np.full(self.vocabulary, 1 / self.vocabulary), self.tree.width
-        for order, found in enumerate(self.tree.walk(np.append(context, 0)[None])[0]):
-            keys = self.tree.cells[order]
-            cells = slice(*np.searchsorted(keys, [found[0] * width, (found[0] + 1) * width]))
-            probability *= self.backoff[order][found[0]]
-            probability[keys[cells] % width] += self.own[order][cells]
-        return probability
+Start = tuple[Array, Array]  # each order's discount, and its concentration
+_USUAL_DRAWS = 4000
+_ATTEMPTS = 5  # each of which doubles the sweeps so far
+_SHORTEST_WARMUP = 20
+# Above this, a cell has so many tables that they and the concentration can only move together.
+_REPLAYED_CONCENTRATION = 20
+_MEANS = ("own", "backoff", "left_out")
+_DRAWS = ("discount", "concentration", "log_density", "monitored")
+KNOBS = {"effort": [0.5, 0.7, 8, 3, 0.35]}
 
 
 def fit_restaurants(
-    grams: Array, vocabulary: int, discount: Beta | Array, concentration: PositivePrior | Array, settings: Settings
-) -> tuple[Restaurants, Run]:
-    """`grams` is (tokens, order) of codes; a context may also hold the start marker, `vocabulary`."""
-    tree, data = _count(grams, vocabulary + 1)
-    orders, learnt = grams.shape[1], (isinstance(discount, Beta), isinstance(concentration, PositivePrior))
-    family, parameters = stan_prior(concentration)
-    data |= {
-        "O": orders,
-        "V": vocabulary,
-        "prior": [*((discount.a, discount.b) if isinstance(discount, Beta) else (0, 0)), *parameters],
-        "family": family,
-        "first_discount": np.full(orders, 0.7) if isinstance(discount, Beta) else discount,
-        "first_concentration": np.ones(orders) if isinstance(concentration, PositivePrior) else concentration,
-    }
-    kept = -(-min(settings.total, budgets.PITMAN_YOR_SWEEPS.count_for(len(grams))) // settings.chains)
-    # Only a small corpus can afford a much longer last attempt.
-    can_afford_more = 15 * kept * settings.chains * len(grams) <= 3 * budgets.PITMAN_YOR_SWEEPS.work
-    lengths = [kept, 3 * kept, 15 * kept] if can_afford_more else [kept, 3 * kept]
+    grams: Array,
+    vocabulary: pd.Index,
+    discount: Beta | Array,
+    concentration: PositivePrior | Array,
+    settings: Settings,
+) -> tuple[Restaurants, Run, float]:
+    """The posterior, how it was sampled, and the mean log probability of a token that is left out.
 
-    def tried(attempt: int, sweeps: int) -> tuple[tuple[Output, dict[str, Array]], Run]:
-        seed = int(settings.rng(attempt).integers(2**31))
-        output = run(
-            "pitman_yor",
-            GENERATE_ONCE,
-            data | {"warmup": max(50, sweeps // 6), "kept": sweeps},
-            [{}] * settings.chains,
-            seed,
-        )
-        drawn = {
-            name: output[name].reshape(settings.chains, orders, sweeps).swapaxes(1, 2)
-            for name in ("discount", "concentration")
+    `grams` is (tokens, order) of positions in `vocabulary`; a context may also hold the start marker, one past its end.
+    """
+    counts = count(grams, len(vocabulary))
+    sampler = _Sampler(counts, watch(grams, vocabulary, settings.rng(_ATTEMPTS)), discount, concentration, settings)
+    (restaurants, left_out), result = first_to_pass(sampler.attempts(), settings.can_pass())
+    return restaurants, result, left_out
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    counts: Counts
+    watched: Watched
+    discount: Beta | Array
+    concentration: PositivePrior | Array
+    settings: Settings
+
+    def attempts(self) -> Iterator[tuple[tuple[Restaurants, float], Run]]:
+        """Ever longer chains. Those that leave a hyperparameter unsettled are passed over, while more are cheap."""
+        discount, concentration = rough_hyperparameters(self.counts, self.discount, self.concentration)
+        starts, replays = self._apart(discount, concentration), self._needs_replays(concentration)
+        settings, size = self.settings, self.counts.tokens.sum()
+        budget = budgets.NGRAM_REPLAYED_SWEEPS if replays else budgets.NGRAM_SWEEPS
+        first = int(min(settings.total, budget.count_for(size) * max(1, settings.total / _USUAL_DRAWS)))
+        output = self._run(starts, first, replays, 0)
+        for attempt in range(_ATTEMPTS):
+            if attempt:
+                starts = list(zip(output["discount"][:, -1], output["concentration"][:, -1]))
+                output = self._pooled(output, self._run(starts, first * 2 ** (attempt - 1), replays, attempt))
+            chains = [self._restaurants(output, slice(chain, chain + 1)) for chain in range(settings.chains)]
+            restaurants = self._restaurants(output, slice(None))
+            is_last = attempt == _ATTEMPTS - 1 or not settings.can_pass()
+            if is_last or first * 2 ** (attempt + 1) * size > budget.work or settled(restaurants, len(chains)).all():
+                diagnostics = judge(self.watched, output["monitored"], restaurants, chains)
+                result = Run(diagnostics, {"lp": output["log_density"][..., 0]})
+                yield (restaurants, float(output["left_out"].mean())), result
+
+    def _needs_replays(self, concentration: Array) -> bool:
+        is_learnt = isinstance(self.discount, Beta) or isinstance(self.concentration, PositivePrior)
+        return is_learnt and bool((concentration[1:] > _REPLAYED_CONCENTRATION).any())
+
+    def _apart(self, discount: Array, concentration: Array) -> list[Start]:
+        """A start for each chain, from few tables to many, so that chains which have not converged disagree."""
+        return [
+            (
+                expit(logit(discount) + 0.3 * offset) if isinstance(self.discount, Beta) else discount,
+                concentration * np.exp(offset) if isinstance(self.concentration, PositivePrior) else concentration,
+            )
+            for offset in np.linspace(-1, 1, self.settings.chains)
+        ]
+
+    def _run(self, starts: list[Start], sweeps: int, replays: bool, attempt: int) -> Output:
+        """Each chain's means, and its draws as (chains, draws, quantities)."""
+        each = -(-sweeps // self.settings.chains)
+        thin = -(-each // self.settings.draws)
+        kept, monitored = each // thin, min(self.settings.draws, budgets.MONITORED_NGRAM_DRAWS)
+        warmup = max(_SHORTEST_WARMUP, kept // 8)
+        data = self._data() | {"M": monitored, "replays": int(replays), "warmup": warmup, "kept": kept, "thin": thin}
+        inits = [{"first_discount": discount, "first_concentration": strength} for discount, strength in starts]
+        output = run("pitman_yor", GENERATE_ONCE, data, inits, int(self.settings.rng(attempt).integers(2**31)))
+        for name in _DRAWS:
+            output[name] = output[name].reshape(len(starts), -1, monitored if name == "monitored" else kept).mT
+        return output
+
+    def _pooled(self, first: Output, second: Output) -> Output:
+        """Two runs of as many sweeps, end to end."""
+        pooled = {name: (first[name] + second[name]) / 2 for name in _MEANS}
+        for name in _DRAWS:
+            halves = [run[name][:, evenly(run[name].shape[1], -(-self.settings.draws // 2))] for run in (first, second)]
+            pooled[name] = np.hstack(halves)[:, -self.settings.draws :]
+        return pooled
+
+    def _data(self) -> dict[str, Any]:
+        counts, (family, parameters) = self.counts, stan_prior(self.concentration)
+        uncertain = np.flatnonzero(counts.tokens > 1)
+        starts = np.searchsorted(uncertain, counts.cell_starts)
+        shapes = (self.discount.a, self.discount.b) if isinstance(self.discount, Beta) else (0, 0)
+        return KNOBS | {
+            "O": counts.orders,
+            "V": counts.vocabulary,
+            "cell_start": counts.cell_starts + 1,
+            "context_start": counts.context_starts + 1,
+            "parent": counts.parent + 1,
+            "context": counts.context + 1,
+            "tokens": counts.tokens,
+            "uncertain_start": starts + 1,
+            "uncertain": uncertain + 1,
+            "P": len(self.watched.seen),
+            "monitored_cell": np.transpose(counts.tree.walk(self.watched.seen)[1]) + counts.cell_starts[:-1] + 1,
+            "most_summed": budgets.SUMMED_CUSTOMERS,
+            "prior": [*shapes, *parameters],
+            "family": family,
         }
-        names = [f"{name}[{order + 1}]" for name, watch in zip(drawn, learnt) if watch for order in range(orders)]
-        watched = [values for values, watch in zip(drawn.values(), learnt) if watch]
-        fit = output["log_predictive"][:, 0]
-        varying = np.dstack([*watched, jittered(1e9 * fit, settings.rng(9))])
-        diagnostics = diagnose("gibbs", [*names, "log predictive"], varying, limits=FOR_PREDICTIONS)
-        return (output, drawn), Run(diagnostics, {"lp": fit})
 
-    (output, drawn), result = first_to_pass(
-        itertools.starmap(tried, enumerate(lengths)), settings.can_pass(FOR_PREDICTIONS)
-    )
-    own, backoff = (
-        [np.append(part, unseen) for part in np.split(output[name].mean(axis=(0, 1)), data[starts][1:-1] - 1)]
-        for name, starts, unseen in (("own", "cell_start", 0), ("backoff", "context_start", 1))
-    )
-    draws = (values.reshape(-1, orders) for values in drawn.values())
-    return Restaurants(tree, own, backoff, len(grams), vocabulary, *draws), result
-
-
-def _count(grams: Array, width: int) -> tuple[Tree, dict[str, Any]]:
-    tree, parents, tokens = Tree(width, [], []), [], []
-    context, cell = np.zeros(len(grams), dtype=np.int64), np.full(len(grams), -1)
-    for order in range(grams.shape[1]):
-        keys, context = np.unique(context * width + (grams[:, -1 - order] if order else 0), return_inverse=True)
-        cells, position, count = np.unique(context * width + grams[:, -1], return_inverse=True, return_counts=True)
-        parents.append(np.empty(len(cells), dtype=int))
-        parents[-1][position] = cell
-        cell = position + sum(map(len, tree.cells))
-        tree.contexts.append(keys)
-        tree.cells.append(cells)
-        tokens.append(count)
-    context_start = np.cumsum([1, *map(len, tree.contexts)])
-    data = {
-        "cell_start": np.cumsum([1, *map(len, tree.cells)]),
-        "context_start": context_start,
-        "parent": np.concatenate(parents) + 1,
-        "context": np.concatenate([cells // width + start for cells, start in zip(tree.cells, context_start)]),
-        "tokens": np.concatenate(tokens),
-    }
-    return tree, data
+    def _restaurants(self, output: Output, chains: slice) -> Restaurants:
+        counts = self.counts
+        own = np.split(output["own"][chains].mean(axis=(0, 1)), counts.cell_starts[1:-1])
+        backoff = np.split(output["backoff"][chains].mean(axis=(0, 1)), counts.context_starts[1:-1])
+        return Restaurants(
+            counts.tree,
+            own=[np.append(weights, 0) for weights in own],
+            backoff=[np.append(weights, 1) for weights in backoff],
+            tokens=int(counts.tokens[counts.cells_of(0)].sum()),
+            vocabulary=counts.vocabulary,
+            discount=np.vstack(output["discount"][chains]),
+            concentration=np.vstack(output["concentration"][chains]),
+        )
