@@ -8,7 +8,7 @@
 //
 // A visit opens tables until a move is refused, and then closes them (lifted Metropolis). In most cells the moves sum over
 // the tables' sizes, which are drawn afterwards. In the largest, tables are split from a host or merged into it. A list
-// of t tables for c customers has the weight c! / t! * product of table_weights, so tables can be picked uniformly.
+// of t tables for c customers has the weight c! / t! * product of table_weights.
 functions {
   #include functions/replay.stanfunctions
   #include functions/ngram_predictions.stanfunctions
@@ -74,7 +74,8 @@ generated quantities {
     array[N] int shared; // the sizes of one order's tables that have several customers
     array[O] int path;
     array[O] int picked;
-    vector[O] new_share;
+    vector[O] fresh; // the weight of a new table
+    vector[O] either; // and of any table
     vector[O] density;
     for (draw in 1 - warmup : kept) {
       // Large cells long remember how they were first seated, so that is done again once the hyperparameters are close.
@@ -132,7 +133,7 @@ generated quantities {
           for (move in 1 : moves) {
             if (move == next_host) {
               // bring the table of a random customer to the front
-              int table = size_biased_rng(seated, host, tables[cell], c);
+              int table = size_biased_rng(seated, host, tables[cell], c, 0);
               int was_first = seated[host];
               seated[host] = seated[table];
               seated[table] = was_first;
@@ -142,81 +143,74 @@ generated quantities {
               is_merging[i] = !is_merging[i];
               continue;
             }
-            // Either proposal starts from the merged state, and weighs opening one more table.
-            int part; // that leaves the host
-            int joined_at = 0; // the order at which a closed table's customer leaves a table that stays open
-            if (has_host && is_merging[i]) {
-              int table = host + pick_rng(tables[cell] - 1);
-              part = seated[table];
-              seated[table] = seated[slot[cell] + tables[cell]];
-              seated[host] += part;
-            } else if (has_host) {
-              part = part_rng(seated[host]);
-            }
-            if (is_merging[i]) {
-              tables[cell] -= 1;
-              all_tables[context[cell]] -= 1;
+            // Either way, the move weighs the state without one table against the state with it.
+            int merging = is_merging[i];
+            int joined_at = merging ? 0 : o; // the order at which that table's customer shares a table
+            if (merging) {
               for (up in 1 : o - 1) {
-                // a table that closes takes a customer from the parent
                 int above = path[o - up];
-                int left = slot[above] + pick_rng(tables[above]);
-                seated[left] -= 1;
-                customers[above] -= 1;
-                all_customers[context[above]] -= 1;
-                if (seated[left] > 0) {
+                picked[o - up] = size_biased_rng(seated, slot[above] + 1, tables[above], customers[above], 0);
+                if (seated[picked[o - up]] > 1) {
                   joined_at = o - up;
-                  picked[joined_at] = left;
                   break;
                 }
-                seated[left] = seated[slot[above] + tables[above]];
-                tables[above] -= 1;
-                all_tables[context[above]] -= 1;
               }
             }
-            // The weight of one more customer in the parent, who may join one table picked at random, or open another.
             real p = base;
             for (l in 1 : o - 1) {
               int above = path[l];
-              if (l != joined_at) {
-                picked[l] = slot[above] + pick_rng(tables[above]);
-              }
-              real fresh = (theta[l] + d[l] * all_tables[context[above]]) / (tables[above] + 1) * p;
-              real either = fresh + (seated[picked[l]] - d[l]) / (seated[picked[l]] + 1);
-              new_share[l] = fresh / either;
-              p = (customers[above] + 1) / (theta[l] + all_customers[context[above]]) * either;
+              real closed = l > joined_at;
+              real left = l >= joined_at;
+              fresh[l] = (theta[l] + d[l] * (all_tables[context[above]] - closed)) * p;
+              either[l] = fresh[l] + (customers[above] - left - d[l] * (tables[above] - closed));
+              p = either[l] / (theta[l] + (all_customers[context[above]] - left));
             }
-            real split = (theta[o] + d[o] * all_tables[context[cell]]) * p;
+            int t = tables[cell] - merging;
+            real split = (theta[o] + d[o] * (all_tables[context[cell]] - merging)) * p;
             real merged;
+            int other; // the table that is split from the host
+            int part; // and its size
             if (has_host) {
-              split *= weight[part] * weight[seated[host] - part] * (seated[host] - part);
-              merged = weight[seated[host]] * seated[host] * tables[cell] * part_chance(part, seated[host]);
+              other = host + (merging ? pick_rng(t) : t);
+              part = merging ? seated[other] : part_rng(seated[host]);
+              int whole = seated[host] + merging * part;
+              split *= weight[part] * weight[whole - part] * (whole - part);
+              merged = weight[whole] * whole * t * part_chance(part, whole);
             } else {
-              split *= summed[row + tables[cell] + 1];
-              merged = summed[row + tables[cell]] * (tables[cell] + 1);
+              split *= summed[row + t + 1];
+              merged = summed[row + t] * (t + 1);
             }
-            int is_split = is_merging[i] ? uniform_rng(0, 1) * split >= merged : uniform_rng(0, 1) * merged < split;
-            is_merging[i] = !is_split; // so it turns round only when it is refused
-            if (!is_split) {
+            real to = merging ? merged : split;
+            real from = merging ? split : merged;
+            if (to < from && to < from * uniform_rng(0, 1)) {
+              is_merging[i] = !merging;
               continue;
             }
-            tables[cell] += 1;
-            all_tables[context[cell]] += 1;
+            int change = 1 - 2 * merging;
+            tables[cell] += change;
+            all_tables[context[cell]] += change;
             if (has_host) {
-              seated[host] -= part;
-              seated[slot[cell] + tables[cell]] = part;
+              seated[host] -= change * part;
+              seated[other] = merging ? seated[host + t] : part;
             }
             for (up in 1 : o - 1) {
-              // a table that opens sends a customer to the parent
-              int above = path[o - up];
-              customers[above] += 1;
-              all_customers[context[above]] += 1;
-              if (uniform_rng(0, 1) >= new_share[o - up]) {
-                seated[picked[o - up]] += 1;
+              // a table that opens or closes adds a customer to the parent, or takes one away
+              int l = o - up;
+              int above = path[l];
+              int last = slot[above] + tables[above];
+              int stops = merging ? l == joined_at : uniform_rng(0, 1) * either[l] >= fresh[l];
+              if (stops && !merging) {
+                picked[l] = size_biased_rng(seated, slot[above] + 1, tables[above], customers[above], d[l]);
+              }
+              customers[above] += change;
+              all_customers[context[above]] += change;
+              if (stops) {
+                seated[picked[l]] += change;
                 break;
               }
-              tables[above] += 1;
-              all_tables[context[above]] += 1;
-              seated[slot[above] + tables[above]] = 1;
+              tables[above] += change;
+              all_tables[context[above]] += change;
+              seated[merging ? picked[l] : last + 1] = merging ? seated[last] : 1;
             }
           }
           int unseated = c;

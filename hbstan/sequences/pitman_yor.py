@@ -26,7 +26,7 @@ _SHORTEST_WARMUP = 20
 _REPLAYED_CONCENTRATION = 20
 _MEANS = ("own", "backoff", "left_out")
 _DRAWS = ("discount", "concentration", "log_density", "monitored")
-KNOBS = {"effort": [0.5, 0.7, 8, 3, 0.35]}
+KNOBS = {"effort": [1.2, 1.6, 2, 2, 0.45]}
 
 
 def fit_restaurants(

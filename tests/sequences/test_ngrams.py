@@ -1,36 +1,63 @@
+import collections
+import functools
 import itertools
+import math
 
 import numpy as np
 import pytest
 from exact import assert_within_error, set_partitions
 from fitted import TEXT
-from scipy.special import poch
+from scipy.special import ndtri, poch
 
 import hbstan as hb
+from hbstan import budgets
+from hbstan.engine.run import run
+from hbstan.sequences import pitman_yor
 
 
-def pitman_yor_evidence(pairs, discount, concentration, vocabulary):
-    """The probability of (context, token) pairs under a bigram model, summed over every seating."""
-
-    def restaurant(tokens):
-        for seating in set_partitions(len(tokens)):
-            dishes = dict(zip(seating, tokens))
-            if all(dishes[table] == token for table, token in zip(seating, tokens)):
-                opened = np.prod(concentration + discount * np.arange(len(dishes)))
-                yield (
-                    opened * poch(1 - discount, np.bincount(seating) - 1).prod() / poch(concentration, len(tokens)),
-                    list(dishes.values()),
-                )
-
-    contexts = [list(restaurant([token for c, token in pairs if c == context])) for context in {c for c, _ in pairs}]
-    return sum(
-        np.prod([chance for chance, _ in seatings]) * root / vocabulary ** len(dishes)
-        for seatings in itertools.product(*contexts)
-        for root, dishes in restaurant([dish for _, each in seatings for dish in each])
-    )
+def restaurant(tokens, discount, concentration):
+    """Each seating of these customers: its probability, but for the dishes, and each table's dish."""
+    for seating in set_partitions(len(tokens)):
+        dishes = dict(zip(seating, tokens))
+        if all(dishes[table] == token for table, token in zip(seating, tokens)):
+            opened = math.prod(concentration + discount * table for table in range(len(dishes)))
+            joined = math.prod(poch(1 - discount, size - 1) for size in np.bincount(seating))
+            yield opened * joined / poch(concentration, len(tokens)), tuple(sorted(dishes.values()))
 
 
-PAIRS = [("start", "a"), ("a", "a"), ("a", "a"), ("a", "b"), ("b", "a"), ("a", "</s>")]
+def evidence(grams, discounts, concentrations, vocabulary=4):
+    """The probability of these n-grams, summed over every seating. The hyperparameters may be grids."""
+
+    @functools.cache
+    def summed(grams):
+        if not (order := len(grams[0])):
+            return vocabulary ** -len(grams)
+        choices = []
+        for context, group in itertools.groupby(grams, lambda gram: gram[:-1]):
+            sent = collections.defaultdict(float)
+            tokens = [gram[-1] for gram in group]
+            for chance, dishes in restaurant(tokens, discounts[order - 1], concentrations[order - 1]):
+                sent[tuple((context + dish)[1:] for dish in dishes)] += chance
+            choices.append(sent.items())
+        return sum(
+            math.prod(chance for _, chance in choice) * summed(tuple(sorted(sum((up for up, _ in choice), ()))))
+            for choice in itertools.product(*choices)
+        )
+
+    return summed(tuple(sorted(grams)))
+
+
+def grams_of(text, order):
+    padded = "^" * (order - 1) + text + "$"
+    return [padded[start : start + order] for start in range(len(text) + 1)]
+
+
+@pytest.fixture(params=["summed", "hosts", "replays"])
+def moves(request, monkeypatch):
+    """On a corpus small enough to enumerate, each kind of move has to be asked for."""
+    if request.param == "hosts":
+        monkeypatch.setattr(budgets, "SUMMED_CUSTOMERS", 1)
+    monkeypatch.setattr(pitman_yor, "_REPLAYED_CONCENTRATION", 0 if request.param == "replays" else np.inf)
 
 
 @pytest.mark.parametrize("discount", [0, 0.6])
@@ -39,28 +66,80 @@ def test_tiny_corpus_agrees_with_enumeration(discount):
         [list("aaaba")]
     )
     for context in "ab":
-        exact = [pitman_yor_evidence([*PAIRS, (context, token)], discount, 1.5, 4) for token in model.vocabulary_]
+        exact = [evidence([*grams_of("aaaba", 2), context + token], [discount] * 2, [1.5] * 2) for token in "$?ab"]
         # Beside Monte Carlo error, a context's weight and its parent's probabilities are averaged separately.
         np.testing.assert_allclose(model.predict_proba([context]), exact / np.sum(exact), atol=0.004)
 
 
-def test_hyperparameters_agree_with_enumeration():
-    pairs, grid = [(None, token) for token in "aaabab"] + [(None, "</s>")], (np.arange(40) + 0.5) / 40
+@pytest.mark.parametrize("learnt", ["discount", "concentration"])
+def test_three_orders_agree_with_enumeration(learnt, moves):
+    text, shares = "aaaaaaab", (np.arange(24) + 0.5) / 24
+    # Equal shares of the prior, along an axis for each order.
+    grids = np.meshgrid(*[shares if learnt == "discount" else np.exp(ndtri(shares))] * 3, indexing="ij")
+    values = {"discount": [0.5] * 3, "concentration": [1.5] * 3} | {learnt: grids}
+    weights = evidence(grams_of(text, 3), values["discount"], values["concentration"])
+    prior, median = (hb.priors.Beta(1, 1), 0.5) if learnt == "discount" else (hb.priors.LogNormal(0, 1), 1)
+    model = hb.NGramModel(**values | {learnt: prior}, n_draws=40_000, random_state=1).fit([list(text)])
+    draws = model.to_arviz()["posterior"][learnt].to_numpy()
+    for order, grid in enumerate(grids):
+        below = np.average(grid < median, weights=weights)
+        assert_within_error(draws[..., order] < median, below, slack=0.002)  # for the grid
+    predicted = evidence([*grams_of(text, 3), "aaa"], values["discount"], values["concentration"]).sum() / weights.sum()
+    squared = evidence([*grams_of(text, 3), "aaa", "aaa"], values["discount"], values["concentration"]).sum()
+    sd = np.sqrt(squared / weights.sum() - predicted**2)
+    assert model.predict_proba(["a", "a"])["a"] == pytest.approx(predicted, abs=0.1 * sd)
 
-    def evidence(discount):
-        total = 0
-        for seating in set_partitions(len(pairs)):
-            if len(set(zip(seating, pairs))) == max(seating) + 1:
-                total += (
-                    np.prod((1.5 + discount * np.arange(max(seating) + 1)) / 4)
-                    * poch(1 - discount, np.bincount(seating) - 1).prod()
-                )
-        return total
 
-    model = hb.NGramModel(order=1, concentration=1.5, random_state=1).fit([list("aaabab")])
-    assert_within_error(
-        model.to_arviz()["posterior"]["discount"][..., 0], np.average(grid, weights=list(map(evidence, grid)))
-    )
+def test_both_hyperparameters_agree_with_enumeration(moves):
+    shares = (np.arange(12) + 0.5) / 12
+    d1, d2, c1, c2 = np.meshgrid(shares, shares, *[np.exp(ndtri(shares))] * 2, indexing="ij")
+    weights = evidence(grams_of("aaaaabab", 2), [d1, d2], [c1, c2])
+    model = hb.NGramModel(order=2, concentration=hb.priors.LogNormal(0, 1), n_draws=20_000, random_state=1)
+    draws = model.fit([list("aaaaabab")]).to_arviz()["posterior"]
+    for name, grids, edge in (("discount", (d1, d2), 0.5), ("concentration", (c1, c2), 1)):
+        for order, grid in enumerate(grids):
+            exact = np.average(grid < edge, weights=weights)
+            assert_within_error(draws[name][..., order] < edge, exact, slack=0.004)  # the grid is coarse
+
+
+def test_random_bases_pass_on_their_predictions():
+    bases = "".join(np.random.default_rng(0).choice(list("ACGT"), 3000))
+    model = hb.NGramModel(order=4, random_state=1).fit([bases])
+    table = model.diagnostics().table
+    assert model.diagnostics().ok and table.index.str.startswith("P(").all()
+    assert table["r_hat"].max() <= 1.01 and table["ess_bulk"].min() >= 400
+    # Counts alone would give a context's bases chances with an sd of 0.06.
+    chances = [model.predict_proba(context)[list("ACGT")] for context in itertools.product("ACGT", repeat=3)]
+    assert np.std(chances) < 0.03
+
+
+def test_a_hyperparameter_that_has_not_mixed_is_marked(fitted, monkeypatch):
+    assert fitted("ngram").summary()["settled"].all()
+
+    def one_chain_apart(*arguments):
+        output = run(*arguments)
+        output["concentration"][0, :, : output["concentration"].shape[2] // 2] *= 100  # the unigrams' draws
+        return output
+
+    monkeypatch.setattr(pitman_yor, "run", one_chain_apart)
+    monkeypatch.setattr(pitman_yor, "_ATTEMPTS", 1)
+    model = hb.NGramModel(order=2, random_state=1).fit(TEXT)
+    assert model.summary()["settled"].tolist() == [False, True]
+    assert model.population().query("not settled").index.tolist() == ["concentration[1]"]
+    assert "concentration[1]" in repr(model.diagnostics())
+
+
+@pytest.mark.parametrize(("name", "message"), [("monitored", r"disagree about P\("), ("backoff", "surprisal")])
+def test_chains_that_predict_differently_fail(name, message, monkeypatch):
+    def one_chain_apart(*arguments):
+        output = run(*arguments)
+        output[name][0] *= 0.5
+        return output
+
+    monkeypatch.setattr(pitman_yor, "run", one_chain_apart)
+    monkeypatch.setattr(pitman_yor, "_ATTEMPTS", 2)
+    with pytest.warns(hb.ConvergenceWarning, match=message):
+        hb.NGramModel(order=2, random_state=1).fit(TEXT)
 
 
 def test_every_context_sums_to_one(fitted):
