@@ -3,12 +3,12 @@
 //   next[context] ~ PitmanYor(discount[order], concentration[order], next[context without its oldest token])
 //
 // The seating of customers at tables is discrete, so this is a Gibbs sampler rather than NUTS. A cell is a context with
-// a token that followed it; cells and contexts are numbered order by order. Each sweep visits the cells that have several
-// customers, about once for each table, and then slice-samples each order's hyperparameters.
+// a token that followed it; cells and contexts are numbered order by order. Each sweep visits the cells that have
+// several customers, and then slice-samples each order's hyperparameters.
 //
-// A visit opens tables until a move is refused, and then closes them (lifted Metropolis). In most cells the moves sum over
-// the tables' sizes, which are drawn afterwards. In the largest, tables are split from a host or merged into it. A list
-// of t tables for c customers has the weight c! / t! * product of table_weights.
+// A cell opens tables until a move is refused, and then closes them (lifted Metropolis). Its list of t tables for c
+// customers has the weight c! / t! * product of table_weights. In most cells the moves sum over the tables' sizes,
+// which are drawn afterwards. In the largest, tables are split from a host table or merged into it.
 functions {
   #include functions/replay.stanfunctions
   #include functions/ngram_predictions.stanfunctions
@@ -28,7 +28,6 @@ data {
   int<lower=1> M; // draws of each, spread evenly over the chain
   int<lower=0, upper=1> replays; // whether to move the hyperparameters and the whole seating together, too
   int<lower=1, upper=1024> most_summed; // customers, up to which a cell's moves sum over its tables' sizes
-  vector<lower=0>[5] effort;
   int<lower=1> warmup; // in draws
   int<lower=1> kept;
   int<lower=1> thin; // sweeps for each draw
@@ -38,7 +37,8 @@ data {
 transformed data {
   int cells = cell_start[O + 1] - 1;
   int contexts = context_start[O + 1] - 1;
-  int reseated_at = 6;
+  // Large cells long remember how they were first seated, so that is done again once the hyperparameters are close.
+  int reseated_at = 5;
   real base = 1.0 / V;
   int N = sum(tokens[cell_start[O] : ]);
   array[cells + 1] int slot = cumulative_sum(append_array({0}, tokens));
@@ -60,7 +60,7 @@ generated quantities {
   vector[contexts] backoff = zeros_vector(contexts);
   {
     matrix[2, O] points = append_col(logit(first_discount), log(first_concentration))';
-    matrix[2, O] step_size = rep_matrix(1, 2, O);
+    matrix[2, O] step_size = rep_matrix(2, 2, O);
     array[O, N] int arrivals = paths_rng(O, cell_start[O], tokens, parent);
     array[O * N] int seated; // customers at each table
     array[cells] int customers;
@@ -73,34 +73,33 @@ generated quantities {
     array[size(uncertain)] int is_merging = bernoulli_rng(rep_vector(0.5, size(uncertain)));
     array[N] int shared; // the sizes of one order's tables that have several customers
     array[O] int path;
-    array[O] int picked;
+    array[O] int picked; // the table at each shorter context that gains or loses a customer
     vector[O] fresh; // the weight of a new table
     vector[O] either; // and of any table
     vector[O] density;
     for (draw in 1 - warmup : kept) {
-      // Large cells long remember how they were first seated, so that is done again once the hyperparameters are close.
       if (replays || draw + warmup == reseated_at) {
-        if (replays) {
-          arrivals = paths_rng(O, cell_start[O], tokens, parent);
-        }
-        matrix[O, N] u = replays
-                         ? uniforms_given_rng(seated, tables, points, arrivals, context, context_start, V, slot)
-                         : uniforms_rng(O, N);
+        matrix[O, N] u;
         if (replays) {
           matrix[2, O] accepted;
+          arrivals = paths_rng(O, cell_start[O], tokens, parent);
+          u = uniforms_given_rng(seated, tables, points, arrivals, context, context_start, V, slot);
           (points, accepted) = replayed_rng(points, step_size, u, arrivals, context, context_start, V, prior, family);
-          step_size .*= exp((draw <= 0) * 0.6 * (accepted - 0.4));
+          step_size .*= exp((draw <= 0) * (accepted - 0.3) / sqrt(draw + warmup)); // tuned in warm-up, to accept 30%
+        } else {
+          u = uniforms_rng(O, N);
         }
         (seated, customers, tables) = seating_rng(u, points, arrivals, context, context_start, V, slot);
         all_customers = by_context(customers, context);
         all_tables = by_context(tables, context);
       }
       if (draw <= 0) {
-        // Effort follows how many tables are in doubt, until warm-up ends; it must not depend on the seating after that.
+        // Effort follows how many tables are in doubt, until warm-up ends. After that it must not follow the seating.
         real memory = 1 - 1.0 / max(1, draw + warmup - reseated_at + 1);
         for (i in 1 : size(uncertain)) {
           int cell = uncertain[i];
-          real wanted = moves_wanted(customers[cell], tables[cell], cell >= cell_start[O], most_summed, effort);
+          real wanted = moves_wanted(customers[cell], tables[cell], most_summed);
+          wanted *= cell < cell_start[2] || cell >= cell_start[O] ? 1 : 0.4; // middle orders matter less
           rate[i] = memory * rate[i] + (1 - memory) * wanted;
         }
       }
@@ -253,12 +252,12 @@ generated quantities {
         }
         if (draw % scored_every == 0) {
           left_out += left_out_score(seated, slot, customers, tables, all_customers, all_tables, d, theta, V, parent,
-                                     context, cell_start[O])
-                      / (kept %/% scored_every);
+                                     context, cell_start[O]);
         }
       }
       print("Iteration: ", warmup + draw, " / ", warmup + kept);
     }
+    left_out /= kept %/% scored_every;
     own /= kept;
     backoff /= kept;
   }

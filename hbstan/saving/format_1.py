@@ -168,7 +168,8 @@ def _ngram(old: Record) -> tuple[Record, Record]:
         "contexts": seating["tree"]["contexts"],
         "ngrams": seating["tree"]["cells"],
     }
-    return data, {name: seating[name] for name in ("own", "backoff", "discount", "concentration")}
+    posterior = {name: seating[name] for name in ("own", "backoff", "discount", "concentration")}
+    return data, posterior | {"left_out": float(old["run_"]["stats"]["lp"].mean())}
 
 
 def _nested(old: Record) -> tuple[Record, Record]:

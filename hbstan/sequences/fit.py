@@ -128,8 +128,7 @@ class NGramFit(Fit):
         data, size = record["data"], len(record["data"]["vocabulary"])
         tree = Tree(size + 1, data["contexts"], data["ngrams"])
         posterior = dict(record["posterior"])
-        # In format 1 the sampler's "lp" is that score.
-        left_out = posterior.pop("left_out") if "left_out" in posterior else record["sampler"]["stats"]["lp"].mean()
+        left_out = posterior.pop("left_out")
         return {
             "vocabulary": data["vocabulary"],
             "restaurants": Restaurants(tree, tokens=data["tokens"], vocabulary=size, **posterior),

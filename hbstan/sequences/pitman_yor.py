@@ -21,12 +21,11 @@ from hbstan.sequences.verdict import Watched, judge, settled, watch
 Start = tuple[Array, Array]  # each order's discount, and its concentration
 _USUAL_DRAWS = 4000
 _ATTEMPTS = 5  # each of which doubles the sweeps so far
-_SHORTEST_WARMUP = 20
+_SHORTEST_WARMUP = 16
 # Above this, a cell has so many tables that they and the concentration can only move together.
 _REPLAYED_CONCENTRATION = 20
 _MEANS = ("own", "backoff", "left_out")
 _DRAWS = ("discount", "concentration", "log_density", "monitored")
-KNOBS = {"effort": [1.2, 1.6, 2, 2, 0.45]}
 
 
 def fit_restaurants(
@@ -61,6 +60,8 @@ class _Sampler:
         settings, size = self.settings, self.counts.tokens.sum()
         budget = budgets.NGRAM_REPLAYED_SWEEPS if replays else budgets.NGRAM_SWEEPS
         first = int(min(settings.total, budget.count_for(size) * max(1, settings.total / _USUAL_DRAWS)))
+        # Replays are for concentrations so high that predictions hardly depend on them, so those get no extra time.
+        spare = 0 if replays else budgets.NGRAM_SETTLING_WORK / size
         output = self._run(starts, first, replays, 0)
         for attempt in range(_ATTEMPTS):
             if attempt:
@@ -69,7 +70,7 @@ class _Sampler:
             chains = [self._restaurants(output, slice(chain, chain + 1)) for chain in range(settings.chains)]
             restaurants = self._restaurants(output, slice(None))
             is_last = attempt == _ATTEMPTS - 1 or not settings.can_pass()
-            if is_last or first * 2 ** (attempt + 1) * size > budget.work or settled(restaurants, len(chains)).all():
+            if is_last or first * 2 ** (attempt + 1) > spare or settled(restaurants, len(chains)).all():
                 diagnostics = judge(self.watched, output["monitored"], restaurants, chains)
                 result = Run(diagnostics, {"lp": output["log_density"][..., 0]})
                 yield (restaurants, float(output["left_out"].mean())), result
@@ -104,17 +105,17 @@ class _Sampler:
     def _pooled(self, first: Output, second: Output) -> Output:
         """Two runs of as many sweeps, end to end."""
         pooled = {name: (first[name] + second[name]) / 2 for name in _MEANS}
+        half = max(1, self.settings.draws // 2)
         for name in _DRAWS:
-            halves = [run[name][:, evenly(run[name].shape[1], -(-self.settings.draws // 2))] for run in (first, second)]
-            pooled[name] = np.hstack(halves)[:, -self.settings.draws :]
+            halves = [draws[:, evenly(draws.shape[1], half)] for draws in (first[name], second[name])]
+            pooled[name] = np.hstack(halves)
         return pooled
 
     def _data(self) -> dict[str, Any]:
         counts, (family, parameters) = self.counts, stan_prior(self.concentration)
         uncertain = np.flatnonzero(counts.tokens > 1)
-        starts = np.searchsorted(uncertain, counts.cell_starts)
         shapes = (self.discount.a, self.discount.b) if isinstance(self.discount, Beta) else (0, 0)
-        return KNOBS | {
+        return {
             "O": counts.orders,
             "V": counts.vocabulary,
             "cell_start": counts.cell_starts + 1,
@@ -122,7 +123,7 @@ class _Sampler:
             "parent": counts.parent + 1,
             "context": counts.context + 1,
             "tokens": counts.tokens,
-            "uncertain_start": starts + 1,
+            "uncertain_start": np.searchsorted(uncertain, counts.cell_starts) + 1,
             "uncertain": uncertain + 1,
             "P": len(self.watched.seen),
             "monitored_cell": np.transpose(counts.tree.walk(self.watched.seen)[1]) + counts.cell_starts[:-1] + 1,

@@ -55,6 +55,7 @@ def test_an_arpa_file_gives_our_scores(options, tmp_path):
     assert_same_scores(model, model.to_arpa(tmp_path / "m.arpa"), [*LINES, *TEXT, *every_start])
 
 
+@pytest.mark.filterwarnings("ignore::hbstan.ConvergenceWarning")  # it was saved with few draws
 def test_a_model_of_the_first_release_is_exported(tmp_path):
     model = hb.load(Path(__file__).parents[1] / "saved" / "ngram-v1.hbstan")
     assert_same_scores(model, model.to_arpa(tmp_path / "m.arpa"), LINES)
