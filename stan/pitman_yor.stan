@@ -55,8 +55,8 @@ generated quantities {
   vector[kept] log_density; // of the seating and the hyperparameters, but for a constant
   matrix[M, P] monitored; // log probabilities
   real left_out = 0; // the mean log probability of a token, given the seating of the others
-  // Posterior means, such that P(token | context) = own[cell] + backoff[context] * P(token | shorter context).
-  vector[cells] own = zeros_vector(cells);
+  // Posterior means: of each cell's token after its context, and of the weight that each context gives the shorter one.
+  vector[cells] probability = zeros_vector(cells);
   vector[contexts] backoff = zeros_vector(contexts);
   {
     matrix[2, O] points = append_col(logit(first_discount), log(first_concentration))';
@@ -69,7 +69,7 @@ generated quantities {
     array[contexts] int all_customers = by_context(customers, context);
     array[contexts] int all_tables = by_context(tables, context);
     vector[size(uncertain)] rate = zeros_vector(size(uncertain)); // of moves in each sweep
-    array[size(uncertain)] real credit = uniform_rng(rate, 1); // the fraction of a move that is carried over
+    array[size(uncertain)] real credit = uniform_rng(rate, rate + 1); // a part of a move, carried over
     array[size(uncertain)] int is_merging = bernoulli_rng(rep_vector(0.5, size(uncertain)));
     array[N] int shared; // the sizes of one order's tables that have several customers
     array[O] int path;
@@ -77,6 +77,7 @@ generated quantities {
     vector[O] fresh; // the weight of a new table
     vector[O] either; // and of any table
     vector[O] density;
+    vector[cells] current; // probability, given the seating
     for (draw in 1 - warmup : kept) {
       if (replays || draw + warmup == reseated_at) {
         matrix[O, N] u;
@@ -241,7 +242,10 @@ generated quantities {
             backoff[k] += (theta[o] + d[o] * all_tables[k]) / (theta[o] + all_customers[k]);
           }
           for (cell in cell_start[o] : cell_start[o + 1] - 1) {
-            own[cell] += (customers[cell] - d[o] * tables[cell]) / (theta[o] + all_customers[context[cell]]);
+            int k = context[cell];
+            real inherited = (theta[o] + d[o] * all_tables[k]) * (o > 1 ? current[parent[cell]] : base);
+            current[cell] = (customers[cell] - d[o] * tables[cell] + inherited) / (theta[o] + all_customers[k]);
+            probability[cell] += current[cell];
           }
         }
         for (m in ((draw - 1) * M) %/% kept + 1 : (draw * M) %/% kept) {
@@ -258,7 +262,7 @@ generated quantities {
       print("Iteration: ", warmup + draw, " / ", warmup + kept);
     }
     left_out /= kept %/% scored_every;
-    own /= kept;
+    probability /= kept;
     backoff /= kept;
   }
 }

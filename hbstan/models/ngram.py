@@ -256,7 +256,7 @@ class NGramModel(Model[NGramFit]):
 
     def _findings(self) -> dict[str, pd.DataFrame]:
         return {
-            "Orders": self.summary()[["contexts", "ngrams"]],
+            "Orders": self.summary()[["contexts", "ngrams", "settled"]],
             "Population": self.population(),
             "Likeliest first tokens": self.predict_proba().nlargest(15).to_frame(),
         }

@@ -100,7 +100,10 @@ class NGramFit(Fit):
         return settled(self.restaurants, self.settings.chains)
 
     def population_table(self, interval: float) -> pd.DataFrame:
-        return super().population_table(interval).assign(settled=self.settled.to_numpy())
+        table = super().population_table(interval)
+        if self.run.diagnostics.ok:  # which must vouch for every number here; a failed fit warns instead
+            table.loc[~self.settled.to_numpy()] = np.nan
+        return table
 
     def fitted_to(self) -> str:
         return f"{self.restaurants.tokens:,} tokens, with a vocabulary of {len(self.vocabulary):,}"

@@ -22,9 +22,10 @@ Start = tuple[Array, Array]  # each order's discount, and its concentration
 _USUAL_DRAWS = 4000
 _ATTEMPTS = 5  # each of which doubles the sweeps so far
 _SHORTEST_WARMUP = 16
-# Above this, a cell has so many tables that they and the concentration can only move together.
-_REPLAYED_CONCENTRATION = 20
-_MEANS = ("own", "backoff", "left_out")
+# With a higher concentration than this, and no more than this share of n-grams that occur once, an order's cells have
+# so many tables that they and the concentration can only move together.
+_REPLAYED_CONCENTRATION, _REPLAYED_RARE_SHARE = 20, 0.25
+_MEANS = ("probability", "backoff", "left_out")
 _DRAWS = ("discount", "concentration", "log_density", "monitored")
 
 
@@ -77,7 +78,9 @@ class _Sampler:
 
     def _needs_replays(self, concentration: Array) -> bool:
         is_learnt = isinstance(self.discount, Beta) or isinstance(self.concentration, PositivePrior)
-        return is_learnt and bool((concentration[1:] > _REPLAYED_CONCENTRATION).any())
+        rare = np.array([np.mean(self.counts.tokens[self.counts.cells_of(o)] == 1) for o in range(self.counts.orders)])
+        is_crowded = (concentration > _REPLAYED_CONCENTRATION) & (rare <= _REPLAYED_RARE_SHARE)
+        return is_learnt and bool(is_crowded[1:].any())
 
     def _apart(self, discount: Array, concentration: Array) -> list[Start]:
         """A start for each chain, from few tables to many, so that chains which have not converged disagree."""
@@ -134,12 +137,10 @@ class _Sampler:
 
     def _restaurants(self, output: Output, chains: slice) -> Restaurants:
         counts = self.counts
-        own = np.split(output["own"][chains].mean(axis=(0, 1)), counts.cell_starts[1:-1])
-        backoff = np.split(output["backoff"][chains].mean(axis=(0, 1)), counts.context_starts[1:-1])
+        means = (output[name][chains].mean(axis=(0, 1)) for name in ("probability", "backoff"))
         return Restaurants(
             counts.tree,
-            own=[np.append(weights, 0) for weights in own],
-            backoff=[np.append(weights, 1) for weights in backoff],
+            *counts.weights(*means),
             tokens=int(counts.tokens[counts.cells_of(0)].sum()),
             vocabulary=counts.vocabulary,
             discount=np.vstack(output["discount"][chains]),

@@ -7,6 +7,8 @@ import pandas as pd
 
 from hbstan.arrays import Array
 
+_TINY = 1e-8  # a remainder below this is lost in the rounding of Stan's output
+
 
 @dataclass(frozen=True)
 class Tree:
@@ -46,6 +48,8 @@ def _position(keys: Array, wanted: Array) -> Array:
 
 @dataclass(frozen=True)
 class Restaurants:
+    """P(token | context) = own[cell] + backoff[context] * P(token | shorter context)."""
+
     tree: Tree
     own: list[Array]  # by order and cell, with a last 0 for unseen cells
     backoff: list[Array]  # by order and context, with a last 1 for unseen contexts
@@ -106,6 +110,21 @@ class Counts:
         for _ in range(self.orders - 1):
             path.append(self.parent[path[-1]])
         return np.column_stack(path[::-1])
+
+    def weights(self, probability: Array, backoff: Array) -> tuple[list[Array], list[Array]]:
+        """`own` and `backoff` for `Restaurants`, from the posterior means of cells' probabilities and back-off weights.
+
+        A mean of back-off models is not one itself. This one keeps every seen n-gram's mean, and shares what is left
+        among the other tokens as the shorter context does.
+        """
+        shorter = np.where(self.parent < 0, 1 / self.vocabulary, probability[self.parent])
+        left, left_in_shorter = (1 - np.bincount(self.context, each) for each in (probability, shorter))
+        backoff = np.divide(left, left_in_shorter, out=backoff.copy(), where=np.minimum(left, left_in_shorter) > _TINY)
+        own = probability - backoff[self.context] * shorter
+        return (
+            [np.append(weights, 0) for weights in np.split(own, self.cell_starts[1:-1])],
+            [np.append(weights, 1) for weights in np.split(backoff, self.context_starts[1:-1])],
+        )
 
 
 def count(grams: Array, vocabulary: int) -> Counts:

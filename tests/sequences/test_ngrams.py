@@ -15,14 +15,20 @@ from hbstan.engine.run import run
 from hbstan.sequences import pitman_yor
 
 
+@functools.cache
+def shapes(customers):
+    """How many of the partitions of so many customers have each set of sizes."""
+    return collections.Counter(tuple(sorted(np.bincount(seating))) for seating in set_partitions(customers))
+
+
 def restaurant(tokens, discount, concentration):
-    """Each seating of these customers: its probability, but for the dishes, and each table's dish."""
-    for seating in set_partitions(len(tokens)):
-        dishes = dict(zip(seating, tokens))
-        if all(dishes[table] == token for table, token in zip(seating, tokens)):
-            opened = math.prod(concentration + discount * table for table in range(len(dishes)))
-            joined = math.prod(poch(1 - discount, size - 1) for size in np.bincount(seating))
-            yield opened * joined / poch(concentration, len(tokens)), tuple(sorted(dishes.values()))
+    """Each kind of seating of these customers: its probability, but for the dishes, and each table's dish."""
+    served = collections.Counter(tokens)
+    for seating in itertools.product(*(shapes(customers).items() for customers in served.values())):
+        dishes = [dish for dish, (sizes, _) in zip(served, seating) for _ in sizes]
+        opened = math.prod(concentration + discount * table for table in range(len(dishes)))
+        joined = math.prod(ways * math.prod(poch(1 - discount, n - 1) for n in sizes) for sizes, ways in seating)
+        yield opened * joined / poch(concentration, len(tokens)), dishes
 
 
 def evidence(grams, discounts, concentrations, vocabulary=4):
@@ -37,7 +43,8 @@ def evidence(grams, discounts, concentrations, vocabulary=4):
             sent = collections.defaultdict(float)
             tokens = [gram[-1] for gram in group]
             for chance, dishes in restaurant(tokens, discounts[order - 1], concentrations[order - 1]):
-                sent[tuple((context + dish)[1:] for dish in dishes)] += chance
+                gone = tuple((context + dish)[1:] for dish in dishes)
+                sent[gone] = sent[gone] + chance
             choices.append(sent.items())
         return sum(
             math.prod(chance for _, chance in choice) * summed(tuple(sorted(sum((up for up, _ in choice), ()))))
@@ -57,7 +64,7 @@ def moves(request, monkeypatch):
     """On a corpus small enough to enumerate, each kind of move has to be asked for."""
     if request.param == "hosts":
         monkeypatch.setattr(budgets, "SUMMED_CUSTOMERS", 1)
-    monkeypatch.setattr(pitman_yor, "_REPLAYED_CONCENTRATION", 0 if request.param == "replays" else np.inf)
+    monkeypatch.setattr(pitman_yor._Sampler, "_needs_replays", lambda *_: request.param == "replays")
 
 
 @pytest.mark.parametrize("discount", [0, 0.6])
@@ -67,38 +74,40 @@ def test_tiny_corpus_agrees_with_enumeration(discount):
     )
     for context in "ab":
         exact = [evidence([*grams_of("aaaba", 2), context + token], [discount] * 2, [1.5] * 2) for token in "$?ab"]
-        # Beside Monte Carlo error, a context's weight and its parent's probabilities are averaged separately.
+        # Beside Monte Carlo error, tokens that never followed the context share their total approximately.
         np.testing.assert_allclose(model.predict_proba([context]), exact / np.sum(exact), atol=0.004)
 
 
 @pytest.mark.parametrize("learnt", ["discount", "concentration"])
 def test_three_orders_agree_with_enumeration(learnt, moves):
-    text, shares = "aaaaaaab", (np.arange(24) + 0.5) / 24
+    text, shares = "aaaaaab", (np.arange(24) + 0.5) / 24
     # Equal shares of the prior, along an axis for each order.
-    grids = np.meshgrid(*[shares if learnt == "discount" else np.exp(ndtri(shares))] * 3, indexing="ij")
+    grids = np.meshgrid(*[shares if learnt == "discount" else np.exp(ndtri(shares))] * 3, indexing="ij", sparse=True)
     values = {"discount": [0.5] * 3, "concentration": [1.5] * 3} | {learnt: grids}
     weights = evidence(grams_of(text, 3), values["discount"], values["concentration"])
     prior, median = (hb.priors.Beta(1, 1), 0.5) if learnt == "discount" else (hb.priors.LogNormal(0, 1), 1)
-    model = hb.NGramModel(**values | {learnt: prior}, n_draws=40_000, random_state=1).fit([list(text)])
+    model = hb.NGramModel(**values | {learnt: prior}, n_draws=20_000, random_state=1).fit([list(text)])
     draws = model.to_arviz()["posterior"][learnt].to_numpy()
     for order, grid in enumerate(grids):
-        below = np.average(grid < median, weights=weights)
+        below = weights.sum(where=grid < median) / weights.sum()
         assert_within_error(draws[..., order] < median, below, slack=0.002)  # for the grid
-    predicted = evidence([*grams_of(text, 3), "aaa"], values["discount"], values["concentration"]).sum() / weights.sum()
-    squared = evidence([*grams_of(text, 3), "aaa", "aaa"], values["discount"], values["concentration"]).sum()
-    sd = np.sqrt(squared / weights.sum() - predicted**2)
-    assert model.predict_proba(["a", "a"])["a"] == pytest.approx(predicted, abs=0.1 * sd)
+    for token, name in zip("ab$?", ["a", "b", "</s>", "<unk>"]):
+        mean, square = (
+            evidence([*grams_of(text, 3), *["aa" + token] * times], *values.values()).sum() / weights.sum()
+            for times in (1, 2)
+        )
+        assert model.predict_proba(["a", "a"])[name] == pytest.approx(mean, abs=0.1 * np.sqrt(square - mean**2))
 
 
 def test_both_hyperparameters_agree_with_enumeration(moves):
     shares = (np.arange(12) + 0.5) / 12
-    d1, d2, c1, c2 = np.meshgrid(shares, shares, *[np.exp(ndtri(shares))] * 2, indexing="ij")
+    d1, d2, c1, c2 = np.meshgrid(shares, shares, *[np.exp(ndtri(shares))] * 2, indexing="ij", sparse=True)
     weights = evidence(grams_of("aaaaabab", 2), [d1, d2], [c1, c2])
     model = hb.NGramModel(order=2, concentration=hb.priors.LogNormal(0, 1), n_draws=20_000, random_state=1)
     draws = model.fit([list("aaaaabab")]).to_arviz()["posterior"]
     for name, grids, edge in (("discount", (d1, d2), 0.5), ("concentration", (c1, c2), 1)):
         for order, grid in enumerate(grids):
-            exact = np.average(grid < edge, weights=weights)
+            exact = weights.sum(where=grid < edge) / weights.sum()
             assert_within_error(draws[name][..., order] < edge, exact, slack=0.004)  # the grid is coarse
 
 
@@ -125,15 +134,15 @@ def test_a_hyperparameter_that_has_not_mixed_is_marked(fitted, monkeypatch):
     monkeypatch.setattr(pitman_yor, "_ATTEMPTS", 1)
     model = hb.NGramModel(order=2, random_state=1).fit(TEXT)
     assert model.summary()["settled"].tolist() == [False, True]
-    assert model.population().query("not settled").index.tolist() == ["concentration[1]"]
+    assert model.population()["median"].isna().tolist() == [False, False, True, False]
     assert "concentration[1]" in repr(model.diagnostics())
 
 
-@pytest.mark.parametrize(("name", "message"), [("monitored", r"disagree about P\("), ("backoff", "surprisal")])
+@pytest.mark.parametrize(("name", "message"), [("monitored", r"disagree about P\("), ("probability", "surprisal")])
 def test_chains_that_predict_differently_fail(name, message, monkeypatch):
     def one_chain_apart(*arguments):
         output = run(*arguments)
-        output[name][0] *= 0.5
+        output[name][0] *= 0.7
         return output
 
     monkeypatch.setattr(pitman_yor, "run", one_chain_apart)
