@@ -100,7 +100,7 @@ generated quantities {
         for (i in 1 : size(uncertain)) {
           int cell = uncertain[i];
           real wanted = moves_wanted(customers[cell], tables[cell], most_summed);
-          wanted *= cell < cell_start[2] || cell >= cell_start[O] ? 1 : 0.4; // middle orders matter less
+          wanted *= cell >= cell_start[O] ? 1 : 0.4; // shorter contexts matter less to a prediction
           rate[i] = memory * rate[i] + (1 - memory) * wanted;
         }
       }
@@ -163,7 +163,7 @@ generated quantities {
               real left = l >= joined_at;
               fresh[l] = (theta[l] + d[l] * (all_tables[context[above]] - closed)) * p;
               either[l] = fresh[l] + (customers[above] - left - d[l] * (tables[above] - closed));
-              p = either[l] / (theta[l] + (all_customers[context[above]] - left));
+              p = either[l] * (1 / (theta[l] + (all_customers[context[above]] - left)));
             }
             int t = tables[cell] - merging;
             real split = (theta[o] + d[o] * (all_tables[context[cell]] - merging)) * p;
