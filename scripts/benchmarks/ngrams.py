@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import re
 import shutil
 import subprocess
@@ -80,7 +81,7 @@ class KneserNey:
 
 
 def bible(args: argparse.Namespace) -> None:
-    """Needs Debian's bible-kjv, and for the last row a Python that has kenlm."""
+    """Needs Debian's bible-kjv, and for the last row kenlm, which KENLM_PYTHON may name another Python for."""
     if not shutil.which("bible"):
         return row("King James Bible", "", "", "skipped: install bible-kjv")
     train, test = verses()
@@ -97,7 +98,12 @@ def bible(args: argparse.Namespace) -> None:
         lead = f"{gains.mean():.3f} +- {gains.sem():.3f} bits a verse worse"
         row("modified Kneser-Ney", seconds, "", f"perplexity {2 ** theirs.mean():.2f}; {lead}")
         seconds = once(lambda: model.to_arpa(arpa))[0]
-        row("to_arpa", seconds, "", _kenlm_agreement(args.kenlm_python or sys.executable, arpa, test, ours.to_numpy()))
+        row(
+            "to_arpa",
+            seconds,
+            "",
+            _kenlm_agreement(os.environ.get("KENLM_PYTHON", sys.executable), arpa, test, ours.to_numpy()),
+        )
 
 
 def _kenlm_agreement(python: str, arpa: Path, text: list[list[str]], surprisal: np.ndarray) -> str:
