@@ -9,7 +9,7 @@ import secrets
 import warnings
 from pathlib import Path
 
-from benchmarks import against_peers, footprints, grammars, league, multilevel, operations, workloads
+from benchmarks import against_peers, footprints, grammars, league, multilevel, ngrams, operations, workloads
 from benchmarks.timing import row
 
 from hbstan.engine.build import build_all
@@ -20,7 +20,7 @@ TABLES = {
         multilevel.multilevel,
     ),
     ("Job", "Tool", "Fit", "Predict", "Accuracy", "Log loss"): against_peers.PREDICTORS,
-    ("Job", "Seconds", "Peak GB", "Result"): (*footprints.JOBS, multilevel.crossed),
+    ("Job", "Seconds", "Peak GB", "Result"): (*footprints.JOBS, multilevel.crossed, *ngrams.JOBS),
     grammars.HEADER: (grammars.grammars,),
     league.HEADER: (league.league,),
     operations.HEADER: (operations.operations,),

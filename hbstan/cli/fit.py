@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 import hbstan as hb
-from hbstan.cli.files.sheet import gathered
 from hbstan.cli.roles import chosen_features, pairs, roles_of
 from hbstan.cli.session import Session, note
 from hbstan.errors import OptionError
@@ -20,7 +19,7 @@ def counts(session: Session) -> int:
     chunks = reader.chunks(roles | roles_of(count=levels), levels=levels)
     model = hb.DirichletMultinomial(**session.model_options())
     model.fit(chunks, group=args.group, level=args.level, count=args.count, kind=args.kind)
-    table = model.predict_proba() if args.means else model.summary(interval=args.interval)
+    table = model.predict_proba() if args.means else model.summary(by=args.by, interval=args.interval)
     if model.kinds != 1:
         kinds = model.partition().to_numpy()
         table.insert(0, "kind", np.repeat(kinds, len(table) // len(kinds)), allow_duplicates=True)
@@ -29,18 +28,24 @@ def counts(session: Session) -> int:
 
 def objects(session: Session) -> int:
     args = session.args
-    reader = session.reader([args.group, args.kind, *(args.features or [])])
-    features = chosen_features(session, reader, [args.group, args.kind])
+    if args.group is None and (args.within or args.partly_labelled):
+        raise OptionError("--within and --partly-labelled need --group, the column of categories.")
+    named = [*args.within, args.group, args.kind]
+    reader = session.reader([*named, *(args.features or [])])
+    features = chosen_features(session, reader, named)
     by_position = {reader.position(name): name for name in features}
     levels = {
         by_position.get(reader.position(name), name): _levels(text) for name, text in pairs("--levels", args.levels)
     }
-    chunks = reader.chunks(roles_of(label=[args.group, args.kind], category=features))
-    model = hb.Overhypothesis(levels=levels, **session.model_options())
-    model.fit(chunks if args.group else gathered(chunks), group=args.group, features=features, kind=args.kind)
+    chunks = reader.chunks(roles_of(label=named, category=[*features, *[args.group] * args.partly_labelled]))
+    model = hb.Overhypothesis(levels=levels, attention=args.attention, **session.model_options())
+    model.fit(
+        chunks, group=[*args.within, args.group] if args.within else args.group, features=features, kind=args.kind
+    )
     if not args.partition:
         return session.deliver(model, [model.summary(interval=args.interval)])
-    return session.deliver(model, [(model.partition() if args.group else model.categories()).to_frame()])
+    discovers = args.group is None or args.partly_labelled
+    return session.deliver(model, [(model.categories() if discovers else model.partition()).to_frame()])
 
 
 def _levels(text: str) -> list[str]:

@@ -209,10 +209,12 @@ def _counts(commands: Any) -> None:
     parser = _command(
         commands, "counts", "Each group's distribution over levels.", "hbstan counts example:marbles --group bag"
     )
-    parser.add_argument("--group", **_COLUMNS, required=True, help="labels; in wide form, the other columns are levels")
-    parser.add_argument("--level", **_COLUMN, help="for long form")
+    parser.add_argument("--group", **_COLUMNS, required=True, help="labels; several columns nest, outermost first")
+    parser.add_argument("--level", **_COLUMN, help="for long form; without it, the other columns are the levels")
     parser.add_argument("--count", **_COLUMN, help="for long form, unless each row is one observation")
-    parser.add_argument("--means", action="store_true", help="give groups x levels of means, without intervals")
+    listed = parser.add_mutually_exclusive_group()
+    listed.add_argument("--means", action="store_true", help="give groups x levels of means, without intervals")
+    listed.add_argument("--by", **_COLUMN, help="list this outer tier")
     _priors(parser, kinds=True)
     _results(parser)
     _file(parser)
@@ -222,6 +224,9 @@ def _objects(commands: Any) -> None:
     example = "hbstan objects example:shape_bias --group category --levels shape=1..10 texture=1..10 colour=1..10"
     parser = _command(commands, "objects", "Which features are alike within categories.", example)
     parser.add_argument("--group", **_COLUMN, help="categories; without it, they are discovered")
+    parser.add_argument("--within", **_COLUMNS, default=[], help="the categories' outer groups, outermost first")
+    parser.add_argument("--partly-labelled", action="store_true", help="discover the categories that are missing")
+    parser.add_argument("--attention", type=int, metavar="N", help="notice only N features, drawn at random")
     parser.add_argument("--features", **_COLUMNS, help="by default, all the other columns")
     parser.add_argument(
         "--levels",

@@ -175,15 +175,22 @@ def _objects(session: Session, model: Any) -> Tables:
     schema = model.schema()
     features, group = schema.columns["features"], list(schema.groups.names)
 
-    def rows(path: str | None, extra: dict[Any, Role]) -> pd.DataFrame:
+    def rows(path: str | None, extra: dict[Any, Role], outer: list[Any]) -> pd.DataFrame:
         reader = session.reader(features, path)
-        roles = extra | roles_of(category=[name for name in features if reader.has(name)])
+        roles = extra | roles_of(label=list(filter(reader.has, outer)), category=list(filter(reader.has, features)))
         return gathered(reader.chunks(roles, schema.labels))
 
     args = session.args
-    candidates = rows(None, roles_of(copy=args.keep, label=[] if args.exemplar else group))
-    chosen = model.choose(candidates, exemplar=rows(args.exemplar, {}) if args.exemplar else None)
+    candidates = rows(None, roles_of(copy=args.keep, label=[] if args.exemplar else group), [])
+    chosen = model.choose(candidates, exemplar=rows(args.exemplar, {}, group[:-1]) if args.exemplar else None)
     yield _labelled(chosen.to_frame(), candidates, args.keep)
+
+
+def _choices(session: Session, model: Any) -> Tables:
+    """The rows are trials, with a model's probability for each option."""
+    options = model.schema().numbers
+    roles = roles_of(measure=options)
+    return _by_row(session, session.reader(options), roles, {}, lambda chunk: model.predict_proba(chunk[options]))
 
 
 def _lines(session: Session, model: Any) -> Tables:
@@ -237,6 +244,7 @@ _BY_TASK: dict[Task, Callable[[Session, Any], Tables]] = {
     "means": _groups,
     "counts": _counts,
     "objects": _objects,
+    "choices": _choices,
     "classes": _classes,
     "density": _density,
     "responses": _lines,
@@ -249,5 +257,5 @@ _USED_BY = {
     "characters": (_sequences,),
     "surprisal": (_sequences,),
     "allow_new": (_groups, _counts, _lines, _formula_rows),
-    "keep": (_classes, _density, _groups, _counts, _objects, _lines, _formula_rows),
+    "keep": (_classes, _density, _groups, _counts, _objects, _choices, _lines, _formula_rows),
 }

@@ -143,6 +143,6 @@ class _Sampler:
             *counts.weights(*means),
             tokens=int(counts.tokens[counts.cells_of(0)].sum()),
             vocabulary=counts.vocabulary,
-            discount=np.vstack(output["discount"][chains]),
-            concentration=np.vstack(output["concentration"][chains]),
+            discount=np.concatenate(output["discount"][chains]),
+            concentration=np.concatenate(output["concentration"][chains]),
         )

@@ -241,6 +241,42 @@ def test_options_that_do_not_apply_are_refused(name, option, cli, fitted, tmp_pa
     assert status == 1 and f"{option.split()[0]} does not apply" in err
 
 
+def test_nested_and_partly_labelled_groups_by_command(cli, file, fitted, tmp_path):
+    def table(*arguments):
+        status, out, err = cli(*arguments, "-o", "-")
+        assert status == 0, err
+        return pd.read_csv(io.StringIO(out))
+
+    long_form = ["--group", "lake", "size", "--level", "food", "--count", "count", "--by", "lake", "--seed", "1"]
+    np.testing.assert_allclose(
+        table("counts", "example:alligators", *long_form)["mean"], fitted("tiers").summary(by="lake")["mean"]
+    )
+
+    objects = file(
+        "family,name,legs,call\n" + "bird,hen,2,cluck\nbird,owl,2,hoot\nbeast,cow,4,moo\nbeast,dog,4,bark\n" * 3
+    )
+    nested = table("objects", objects, "--group", "name", "--within", "family", "--save", tmp_path / "m")
+    assert nested["tier"].tolist() == ["family", "family", "name", "name"]
+    (tmp_path / "new.csv").write_text("family,call\nbeast,hoot\n")
+    assert (
+        table("predict", tmp_path / "m", file("legs\n4\n2\n"), "--exemplar", tmp_path / "new.csv")["probability"][0]
+        > 0.6
+    )
+
+    partly = file("name,legs,call\n" + "hen,2,cluck\ncow,4,moo\n" * 3 + ",4,moo\n")
+    assert table("objects", partly, "--group", "name", "--partly-labelled", "--partition")["category"].tolist() == [
+        "cow"
+    ]
+
+
+def test_predict_applies_a_choice_rule(cli, file, fitted, tmp_path):
+    fitted("choices").save(tmp_path / "m")
+    out = cli("predict", tmp_path / "m", file("right,left\n0.2,0.8\n"), "-o", "-")[1]
+    assert pd.read_csv(io.StringIO(out))["left"][0] == pytest.approx(
+        CASES["choices"].predict(fitted("choices")).iloc[0, 0]
+    )
+
+
 def test_candidates_keep_their_labels(cli, fitted, tmp_path):
     fitted("kinds").save(tmp_path / "m")
     table = pd.read_csv(
