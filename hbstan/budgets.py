@@ -116,6 +116,7 @@ DENSE_POOL_CELLS = 2_000_000
 KIND_WALKERS = Budget(7e5, 1, 4)  # in a chain, at so many multiply-adds for each kind
 TIER_WALKERS = Budget(1500, 1, 4)  # likewise, for so many non-zero counts
 KIND_CANDIDATES = Budget(1e7, 2, 16)  # mixtures that the search tries for each number of kinds, likewise
+CURVE_PARTICLE_CELLS = 50_000_000  # particles x levels, up to which a learning curve takes more particles
 CANDIDATE_PARTITIONS = 400
 ITEMS_TO_JUDGE_PARTITIONS = 1000
 PLOTTED_PAIRS = 400  # the side of a plot of which groups go together

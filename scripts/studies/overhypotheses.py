@@ -116,8 +116,9 @@ def unlabelled(page: Page) -> None:
 
     The design is reconstructed, and no published figures are compared. People are reported not to gain from many
     features. The ideal learner does, as each feature is further evidence, though not without labels at the lowest
-    coherence. A learner who attends to only 8 of 40 features gains nothing over one who is shown 8. Its figures
-    average four such learners for each training set.
+    coherence. A learner who attends to only 8 of the 40 does worse than one who is shown 8, as it may happen to notice
+    mostly irrelevant ones. Such learners differ a lot, and only four are averaged for each training set, so their
+    figures are rough.
     """
     learners = {"8 features": (8, None), "40 features": (40, None), "40 features, attending to 8": (40, 8)}
     rows = [
@@ -132,7 +133,7 @@ def unlabelled(page: Page) -> None:
         lines = table[name].unstack("learner")[list(learners)].sort_index()
         page.figure(
             f"Generalisation from {name} objects, as coherence falls",
-            lines.plot(marker="o", color=COLOURS, ylabel="P(right choice)", ylim=(0.45, 1.02)),
+            lines.plot(marker="o", color=COLOURS, ylabel="P(right choice)", ylim=(0.3, 1.02)),
         )
 
 

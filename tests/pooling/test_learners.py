@@ -184,6 +184,14 @@ def test_a_learning_curve_under_a_fixed_prior_is_exact_and_skips_missing_values(
     assert curve["correct"].tolist() == pytest.approx([0.5, (2 / 9) / (2 / 9 + 1 / 4), 0.5])
 
 
+def test_a_sensitive_test_gets_more_particles():
+    trials = simulate.objects(4, 4, 8, 0.4, 0)
+    items = pd.DataFrame([[10] * 8, [10] * 4 + [11] * 4, [11] * 4 + [10] * 4], columns=trials.columns[:-1])
+    model = hb.Overhypothesis(levels=dict.fromkeys(items, range(12)), n_draws=2000, random_state=1)
+    curve = model.learning_curve(trials, group="category", candidates=items[1:], exemplar=items[:1])
+    assert curve["candidate"][1][0] == pytest.approx(0.5, abs=4.5 * 0.025)  # before any data, by symmetry
+
+
 def test_a_noisy_learning_curve_warns_and_other_learners_are_refused():
     trials = simulate.objects(4, 4, 8, 0.8, 0)
     with pytest.warns(hb.ConvergenceWarning, match="Monte Carlo error"):

@@ -1,16 +1,19 @@
 """What a learner predicts before each trial. Given one kind and the categories, it learns each feature apart."""
 
+from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from hbstan import budgets
 from hbstan.arrays import Array
 from hbstan.errors import ConvergenceWarning, DataError, OptionError, option, warn
 from hbstan.mcmc.diagnostics import MORE_DRAWS
 from hbstan.mcmc.sampling import Settings
-from hbstan.pooling.dirichlet.hyperprior import Layout
+from hbstan.pooling.dirichlet.hyperprior import Hyperprior, Layout
 from hbstan.pooling.dirichlet.options import check_declared
 from hbstan.pooling.kinds.objects import attended, refuse_measurements
 from hbstan.pooling.kinds.options import KindOptions
@@ -20,6 +23,7 @@ from hbstan.tables.objects import Objects
 
 MOST_CELLS = 2_000_000  # trials x features x categories
 _LARGEST_ERROR = 0.025
+_MORE_PARTICLES = (1, 4, 16)  # times those asked for, until the error is small enough
 
 
 def learning_curve(
@@ -42,24 +46,36 @@ def learning_curve(
             f"not {len(frame):,} x {len(features):,} x {len(categories):,}."
         )
     levels = _levels(frame, category, features, check_declared(options.levels, offered))
-    prior = options.prior.over(levels)
-    learners = [
-        Particles(prior.taken(np.array([each])), len(categories), settings, each) for each in range(len(levels))
-    ]
-    columns = {"probability": categories, "coherence": features}
-    questions = {"coherence": _coherence}
-    if any(each is not None for each in test):
-        choice = _Test(*test, levels)
-        columns["candidate"], questions["candidate"] = choice.index, choice.chances
+    prior, shown = options.prior.over(levels), _codes(frame, levels)
+    choice = _Test(*test, levels) if any(each is not None for each in test) else None
+    columns = {"probability": categories, "coherence": features, "candidate": choice and choice.index}
+    for times in _MORE_PARTICLES:
+        answers = _answers(prior, category, shown, choice, replace(settings, draws=settings.draws * times))
+        table = _table(answers, columns, category, frame.index)
+        error = table["error"].max()
+        has_room = 4 * times * settings.total * prior.layout.levels <= budgets.CURVE_PARTICLE_CELLS
+        if error <= _LARGEST_ERROR or not (settings.can_pass() and has_room):
+            break
+    if error > _LARGEST_ERROR:
+        warn(f"DO NOT RELY ON THIS CURVE: its Monte Carlo error reaches {error:.2g}. {MORE_DRAWS}", ConvergenceWarning)
+    return table
 
-    answers: dict[str, list[Array]] = {name: [] for name in columns}
-    for own, shown in zip(category, _codes(frame, levels)):
-        answers["probability"].append(_category_chances(learners, shown))
-        for name, question in questions.items():
-            answers[name].append(question(learners))
-        for feature in np.flatnonzero(shown >= 0):
-            learners[feature].learn(own, shown[feature])
-    return _table({name: np.array(each) for name, each in answers.items()}, columns, category, frame.index)
+
+def _answers(
+    prior: Hyperprior, category: Array, shown: Array, choice: _Test | None, settings: Settings
+) -> dict[str, Array]:
+    """Each as (trials, populations, columns)."""
+    features, categories = range(prior.layout.tables), category.max() + 1
+    learners = [Particles(prior.taken(np.array([each])), categories, settings, each) for each in features]
+    answers = defaultdict(list)
+    for own, levels in zip(category, shown):
+        answers["probability"].append(_category_chances(learners, levels))
+        answers["coherence"].append(np.column_stack([learner.coherence() for learner in learners]))
+        if choice:
+            answers["candidate"].append(choice.chances(learners))
+        for feature in np.flatnonzero(levels >= 0):
+            learners[feature].learn(own, levels[feature])
+    return {name: np.array(each) for name, each in answers.items()}
 
 
 def _category_chances(learners: list[Particles], shown: Array) -> Array:
@@ -69,19 +85,11 @@ def _category_chances(learners: list[Particles], shown: Array) -> Array:
     return softmax(logs, axis=1)
 
 
-def _coherence(learners: list[Particles]) -> Array:
-    return np.column_stack([learner.coherence() for learner in learners])
-
-
 def _table(answers: dict[str, Array], columns: dict[str, Any], category: Array, index: pd.Index) -> pd.DataFrame:
-    """From (trials, populations, columns) of each answer."""
     means = {name: pd.DataFrame(each.mean(axis=1), index, columns[name]) for name, each in answers.items()}
     correct = means["probability"].to_numpy()[np.arange(len(index)), category]
     every = np.concatenate(list(answers.values()), axis=2)
     error = every.std(axis=1, ddof=1).max(axis=1) / np.sqrt(every.shape[1])
-    if error.max() > _LARGEST_ERROR:
-        problem = f"DO NOT RELY ON THIS CURVE: its Monte Carlo error reaches {error.max():.2g}. {MORE_DRAWS}"
-        warn(problem, ConvergenceWarning)
     parts = {"correct": pd.DataFrame({"": correct}, index), **means, "error": pd.DataFrame({"": error}, index)}
     return pd.concat(parts, axis=1)
 
