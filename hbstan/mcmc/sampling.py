@@ -1,6 +1,7 @@
 """Run a sampler, and run it again more carefully if the diagnostics fail."""
 
 import itertools
+import math
 import secrets
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -49,6 +50,10 @@ class Settings:
 
     def rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *stream])
+
+    def walkers(self, most: int) -> int:
+        """For each chain: a power of two that divides its draws."""
+        return math.gcd(self.draws, 2 ** int(math.log2(most)))
 
     def can_pass(self, limits: Limits = STRICT) -> bool:
         """Whether there are enough draws for a second attempt to be worth its time."""

@@ -38,7 +38,8 @@ def learn(
     groups, has_kinds = tallies[0].groups, options.kinds != 1 or known_kinds is not None
     if has_kinds:
         refuse_fitted_prior(options.prior)
-    is_plain = not has_kinds and options.method == "nuts" and options.prior.prior is options.prior.pseudocounts is None
+    has_own_prior = options.prior.prior is None and options.prior.pseudocounts is None
+    is_plain = has_own_prior and not has_kinds and options.method == "nuts"
     if is_plain and (tiers := telling_tiers(groups)):
         return _in_tiers(features, tallies, tiers, options, settings)
     if options.kinds != 1:

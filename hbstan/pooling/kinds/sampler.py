@@ -1,6 +1,5 @@
 """Sample a partition of the groups into kinds, each with hyperparameters of its own."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -60,7 +59,7 @@ def learn_kinds(
 ) -> tuple[Kinds, Run]:
     check_draws_of(prior.layout, settings)
     pools, rng = Pools(counts, prior.layout), settings.rng()
-    walkers = math.gcd(settings.draws, 2 ** int(math.log2(budgets.KIND_WALKERS.count_for(pools.cost))))
+    walkers = settings.walkers(budgets.KIND_WALKERS.count_for(pools.cost))
 
     def watch(records: list[dict[str, Array]]) -> Array:
         assignment = end_to_end(records, "assignment")

@@ -5,7 +5,6 @@ back in, drawing each outer group's distribution. The innermost groups' own are 
 """
 
 import itertools
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -41,7 +40,7 @@ def sample_tiers(
     """The base with the innermost concentration, and the outer tiers. `names` are a flat model's parameters."""
     layout = prior.layout
     check_draws_of(prior.repeated(sum(len(labels) for _, labels in tiers)).layout, settings)
-    walkers = math.gcd(settings.draws, 2 ** int(math.log2(budgets.TIER_WALKERS.count_for(counts.nnz))))
+    walkers = settings.walkers(budgets.TIER_WALKERS.count_for(counts.nnz))
     chains = _Chains(counts, prior, [code for code, _ in tiers], settings.chains * walkers, settings.rng())
     watched = [
         *names[: layout.levels],
