@@ -40,18 +40,16 @@ class Discovery:
     def probabilities(self) -> pd.DataFrame:
         if not len(self.labelled):
             raise OptionError("No object had a label, so no category has a name. See same_category().")
-        return pd.DataFrame(self._chances(), self.rows, pd.Index([*self.labelled, _NEW], name=self.labelled.name))
-
-    def _chances(self) -> Array:
-        """(objects, the labelled categories and then any other)."""
         last = len(self.labelled)
-        return np.array([np.bincount(own.clip(max=last), minlength=last + 1) / len(own) for own in self.categories.T])
+        chances = [np.bincount(own.clip(max=last), minlength=last + 1) / len(own) for own in self.categories.T]
+        return pd.DataFrame(np.array(chances), self.rows, pd.Index([*self.labelled, _NEW], name=self.labelled.name))
 
     def representative(self) -> pd.Series:
         if not len(self.labelled):
             return pd.Series(partitions.representative(self.categories) + 1, self.rows, name="category")
-        found = self.probabilities().idxmax(axis=1).astype(object).rename("category")
-        is_new = self._chances().argmax(axis=1) == len(self.labelled)
+        chances = self.probabilities()
+        found = chances.idxmax(axis=1).astype(object).rename("category")
+        is_new = chances.to_numpy().argmax(axis=1) == len(self.labelled)
         if is_new.any():
             found[is_new] = [f"(new {part + 1})" for part in partitions.representative(self.categories[:, is_new])]
         return found.infer_objects()

@@ -140,13 +140,17 @@ class GroupedFit(Fit):
 
     def with_new_groups(self, matrix: sparse.csr_array, named: pd.DataFrame, options: KindOptions) -> Distributions:
         """From another fit that has these groups too, for counts that tell too much to be added by reweighting."""
-        layout, size = Layout.of(self.levels), len(self.groups)
+        size = len(self.groups)
         groups = pd.RangeIndex(size + matrix.shape[0]) if self.nesting is None else self.nesting.extended(named)
-        both = sparse.vstack([self.matrix, matrix], format="csr")
-        tallies = [Tally(groups, levels, both[:, layout.span(table)]) for table, levels in enumerate(self.levels)]
+        tallies = self._as_tallies(groups, self.matrix, matrix)
         other = GroupedFit.learnt(self.columns, tallies, None, options, self.settings)
         other.run.diagnostics.warn_if_failed()
         return other.distributions()[0].taken(slice(size, None))
+
+    def _as_tallies(self, groups: pd.Index, *matrices: sparse.csr_array) -> list[Tally]:
+        """A tally per feature, of these counts one above the other."""
+        layout, rows = Layout.of(self.levels), sparse.vstack(matrices, format="csr")
+        return [Tally(groups, levels, rows[:, layout.span(table)]) for table, levels in enumerate(self.levels)]
 
     def level_summary(self, groups: Any, interval: float, table: int = 0, by: Any = None) -> pd.DataFrame:
         if by not in (None, self.groups.names[-1]):

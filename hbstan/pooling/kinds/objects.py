@@ -89,12 +89,10 @@ class ObjectsFit(GroupedFit):
 
     def _rediscovered_with(self, exemplar: sparse.csr_array, options: KindOptions) -> Distributions:
         """From another fit, in which the exemplar is a labelled category that no other object may join."""
-        objects, layout = self.as_objects(), Layout.of(self.levels)
         sizes = np.append([] if self.sizes is None else self.sizes, 0)
-        both = sparse.vstack([self.matrix[: len(sizes) - 1], exemplar], format="csr")
         groups = pd.RangeIndex(len(sizes))
-        labelled = [Tally(groups, levels, both[:, layout.span(table)]) for table, levels in enumerate(self.levels)]
-        objects = replace(objects, labelled=labelled, sizes=_as_tally(sizes, groups))
+        labelled = self._as_tallies(groups, self.matrix[: len(sizes) - 1], exemplar)
+        objects = replace(self.as_objects(), labelled=labelled, sizes=_as_tally(sizes, groups))
         other = _fit_counted(self.columns, objects, options, self.settings)
         other.run.diagnostics.warn_if_failed()
         return other.distributions([groups[-1]])[0]
