@@ -31,6 +31,8 @@ GROUP_LINES = Budget(2e7, 200)  # for so many cross-products
 EVIDENCE_DRAWS = Budget(1e7, 200, 4000)
 OUTER_DRAWS = Budget(1e7, 1000)  # of so many outer groups x levels
 SCREENING_DRAWS = 32  # to find the groups that are worth a closer look
+UNSCREENED_GROUPS = 100  # up to which a report takes that look at them all
+VERDICT_DRAWS = Budget(2e5, 32, 1000)  # for that look
 CONFLICT_DRAWS = 100
 FUNNEL_DRAWS = Budget(4e6, 100)
 
@@ -46,6 +48,7 @@ WORD_INTERVAL_DRAWS = 200
 # Members of a family that stand for a group's mixture over the draws, for so many groups.
 MIXTURE_CELLS = Budget(500_000, 4, 144)
 PRIOR_BANDS = Budget(30_000, 1, 200)
+VERDICT_BANDS = Budget(3000, 1, 40)
 FUNNEL_BANDS = Budget(1600, 1, 16)
 FUNNEL_SIZES = 80  # between which limits are interpolated
 
@@ -54,8 +57,6 @@ REPLICATES = 400
 CHECKED_GROUPS = 5000
 CHOICE_DRAWS = Budget(1e8, 200)  # for so many trials x options
 CHECKED_BAGS = Budget(20_000, 20)  # of so many levels
-LEFT_OUT_BAGS = Budget(1e5, 50)  # with so many non-zero counts each
-LEFT_OUT_BAG_DRAWS = 400
 NAIVE_BAYES_HELD_OUT_ROWS = Budget(3e7, 5000, 50_000)  # of so many features x classes
 TABULAR_HELD_OUT_ROWS = Budget(1e6, 2000)  # of so many classes
 LOGIT_HELD_OUT_ROWS = 5000

@@ -51,7 +51,10 @@ def _fit(session: Session, model_type: Any) -> int:
 def deliver(session: Session, model: Any) -> int:
     args = session.args
     if not args.population:
-        return session.deliver(model, [_compared(session, model)], lambda: _remarks(model, args.interval))
+        table, schema = _compared(session, model), model.schema()
+        if session.is_shown:
+            table = COLUMNS[schema.task](**schema.columns).in_own_names(table)
+        return session.deliver(model, [table])
     for name in _COMPARISONS:
         if getattr(args, name) is not None:
             raise OptionError(f"--population lists no groups, so it cannot go with --{name}.")
@@ -83,13 +86,3 @@ def _compared(session: Session, model: Any) -> pd.DataFrame:
 
 def _with_interval(table: pd.DataFrame, name: str) -> pd.DataFrame:
     return table[[name, "lower", "upper"]].set_axis([name, f"{name}_lower", f"{name}_upper"], axis=1)
-
-
-def _remarks(model: Any, interval: float) -> list[str]:
-    population = model.population(interval=interval)
-    (base, *base_ends), (_, low, high) = population.loc["base"], population.loc["range of groups"]
-    known_to = "" if pd.isna(base_ends[0]) else " ({:.3g} to {:.3g})".format(*base_ends)
-    allowing = ", at the average covariates," if model.schema().columns["covariates"] else ""
-    return [
-        f"The base is {base:.3g}{known_to}; {100 * interval:g}% of groups{allowing} lie from {low:.3g} to {high:.3g}."
-    ]

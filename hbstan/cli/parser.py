@@ -77,7 +77,12 @@ def _results(parser: Any, intervals: bool = True, fits: bool = True) -> None:
 
 def _keeping(parser: Any) -> None:
     parser.add_argument("--report", metavar="HTML", help="write a self-contained report")
+    _title(parser)
     parser.add_argument("--save", metavar="MODEL", help="save the fitted model")
+
+
+def _title(parser: Any) -> None:
+    parser.add_argument("--title", metavar="TEXT", help="the report's heading")
 
 
 def _line_count(text: str) -> int:
@@ -342,6 +347,7 @@ def _report(commands: Any) -> None:
         commands, "report", "Write a saved model's HTML report.", "hbstan report votes.hbstan --output votes.html"
     )
     parser.add_argument("saved_model", metavar="MODEL")
+    _title(parser)
     parser.add_argument("--output", "-o", metavar="HTML", help="by default, MODEL with .html added")
 
 

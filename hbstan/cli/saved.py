@@ -50,7 +50,8 @@ def update(session: Session) -> int:
 
 def report(session: Session) -> int:
     model = hb.load(session.args.saved_model)
-    note(f"Wrote {model.report(session.args.output)}. {model.diagnostics().verdict()}")
+    path = model.report(session.args.output, title=session.args.title)
+    note(f"Wrote {path}. {model.diagnostics(predictive=True).verdict()}")
     return 0 if model.diagnostics().ok else FAILED_CHECKS
 
 

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from hbstan.cli.files.sources import local_file, open_bytes, text_head
 from hbstan.cli.files.writer import write_tables
 from hbstan.errors import HbstanError, OptionError, advice
 from hbstan.paths import replacing
-from hbstan.tables.display import printable
+from hbstan.tables.display import bulleted, printable
 
 FAILED_CHECKS = 3
 _FORMATS = {".json": "json", ".tsv": "tsv"}
@@ -46,6 +46,8 @@ class Session:
 
     def _check_outputs(self) -> None:
         """Before the work starts, so that none is lost."""
+        if getattr(self.args, "title", None) and not getattr(self.args, "report", self.args.command == "report"):
+            raise OptionError("--title heads the report, so it needs --report.")
         taken = [
             getattr(self.args, name, None) for name in ("file", "saved_model", "prior", "costs", "test", "exemplar")
         ]
@@ -118,19 +120,23 @@ class Session:
         output = self.args.output
         return self.args.format or ("table" if output is None else _FORMATS.get(Path(output).suffix.lower(), "csv"))
 
-    def write(self, tables: Iterable[pd.DataFrame]) -> None:
+    def write(self, tables: Iterable[pd.DataFrame], effective_draws: float = 4000) -> None:
         if self.args.output in (None, "-"):
-            write_tables(tables, sys.stdout, self._form)
+            write_tables(tables, sys.stdout, self._form, effective_draws)
         else:
             with replacing(self.args.output) as scratch, open(scratch, "w", encoding="utf-8", newline="") as stream:
-                write_tables(tables, stream, self._form)
+                write_tables(tables, stream, self._form, effective_draws)
 
-    def deliver(self, model: Any, tables: Iterable[pd.DataFrame], remarks: Callable[[], list[str]] = list) -> int:
+    @property
+    def is_shown(self) -> bool:
+        """Whether a person will read the results here, under their verdict and findings."""
+        return self._form == "table" and self.args.output is None and self.args.command != "predict"
+
+    def deliver(self, model: Any, tables: Iterable[pd.DataFrame]) -> int:
         """Write what was asked for. A fit that failed its checks replaces no data file unless forced."""
-        args, diagnostics = self.args, model.diagnostics()
-        is_shown = self._form == "table" and args.output is None and args.command != "predict"  # the verdict, that is
+        args, diagnostics = self.args, model.diagnostics(predictive=self.is_shown)
         if getattr(args, "report", None):
-            model.report(args.report)
+            model.report(args.report, title=args.title)
         if not diagnostics.ok:
             note(" ".join([diagnostics.verdict(), *diagnostics.problems]))
             if not args.force:
@@ -138,12 +144,18 @@ class Session:
                 note(f"No results were written. Pass --force to have them anyway.{report}")
                 return FAILED_CHECKS
             tables = (table.assign(passed_checks=False) for table in tables)
-        elif diagnostics.misfits and not is_shown:
+        elif diagnostics.misfits and not self.is_shown:
             note(diagnostics.verdict())
         if getattr(args, "save", None):
             model.save(args.save)
-        self.write(tables)
-        if is_shown:
-            lines = ["", f"{model.fitted_to()}.", *remarks(), *repr(diagnostics).splitlines()]
-            print("\n".join(map(printable, lines)))
+        if self.is_shown:
+            _print([diagnostics.verdict(), *diagnostics.problems, f"From {model.fitted_to()}:"])
+            print(*bulleted(model.findings()), "", sep="\n")
+        self.write(tables, diagnostics.effective_draws)
+        if self.is_shown:
+            _print(["", " ".join([f"Method: {diagnostics.method}.", *diagnostics.figures()]), *diagnostics.notes])
         return 0 if diagnostics.ok else FAILED_CHECKS
+
+
+def _print(lines: list[str]) -> None:
+    print("\n".join(map(printable, lines)))

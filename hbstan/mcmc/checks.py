@@ -35,15 +35,6 @@ def left_out_scores(log_likelihood: Array) -> tuple[Array, Array]:
     return logsumexp(log_likelihood + weights.log_weight, axis=1), weights.reliable
 
 
-def loo_totals(log_likelihood: Array) -> pd.DataFrame:
-    return loo_row(*left_out_scores(log_likelihood))
-
-
-def loo_row(elpd: Array, reliable: Array) -> pd.DataFrame:
-    columns = {"groups": len(elpd), "elpd": elpd.sum(), "elpd per group": elpd.mean(), "unreliable": (~reliable).sum()}
-    return pd.DataFrame([columns], ["left out in turn"])
-
-
 def misfits(tables: Iterable[pd.DataFrame]) -> list[str]:
     """The statistics of any predictive tables that the replicates hardly ever reach."""
     tables = [table for table in tables if "p_value" in table]

@@ -48,7 +48,8 @@ class Diagnostics:
     share_at_depth_limit
         The share of transitions that the limit on tree depth cut short; None unless NUTS ran.
     misfits
-        For a multilevel regression, the statistics of the data that its predictive checks do not reproduce.
+        The statistics of the data that predictive checks do not reproduce. A multilevel regression always runs
+        those checks; other models do for `diagnostics(predictive=True)`.
     """
 
     method: str
@@ -64,13 +65,18 @@ class Diagnostics:
     def ok(self) -> bool:
         return not self.problems
 
+    @property
+    def effective_draws(self) -> float:
+        """Of the quantity that mixed worst. An answer that needed no chains is shown as if it had the usual 4,000."""
+        return float(self.table["ess_bulk"].fillna(0).clip(25, 1e5).min()) if len(self.table) else 4000
+
     def verdict(self) -> str:
         if not self.ok:
             return "DO NOT RELY ON THIS FIT: it failed its checks."
         if self.misfits:
             return (
                 f"The fit converged, BUT THE MODEL DOES NOT SUIT THE DATA: it misses their {', '.join(self.misfits)}. "
-                "Its intervals may mislead; try another family, or further terms."
+                "Its intervals may mislead. Look for unusual data, or try a model that allows for what this one omits."
             )
         return "The fit passed its checks."
 

@@ -1,6 +1,7 @@
 """The record of a fit, which saving, reports and ArviZ all read."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -45,6 +46,10 @@ class Fit:
     def checks(self) -> dict[str, pd.DataFrame]:
         """Predictive checks for the report, by title."""
         raise NotImplementedError
+
+    @cached_property
+    def checked(self) -> dict[str, pd.DataFrame]:
+        return self.checks()
 
     def log_likelihood(self) -> dict[str, Variable]:
         raise OptionError("This model has no pointwise log likelihood. Its report has its predictive checks.")

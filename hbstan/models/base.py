@@ -5,6 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -13,6 +14,7 @@ import pandas as pd
 
 from hbstan.engine.plain import PlainProgram, no_twin
 from hbstan.errors import NotFittedError, OptionError, check_choice, shortened
+from hbstan.mcmc.checks import misfits
 from hbstan.mcmc.diagnostics import Diagnostics
 from hbstan.mcmc.evidence import LARGEST_ERROR, Evidence, no_evidence
 from hbstan.mcmc.fit import Fit
@@ -21,9 +23,11 @@ from hbstan.models import MODULES
 from hbstan.paths import PathLike
 from hbstan.priors import Prior
 from hbstan.reports import page
-from hbstan.reports.plot_sets import Plots
+from hbstan.reports.findings import Findings
+from hbstan.reports.plot_sets import Plots, of_sampler
 from hbstan.saving import codec
 from hbstan.saving.codec import Named, Record, record_of
+from hbstan.tables.display import bulleted
 from hbstan.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -43,11 +47,8 @@ def result[Method: Callable[..., Any]](method: Method) -> Method:
     def wrapper(self: Model[Any], *args: Any, **kwargs: Any) -> Any:
         if _answering.get() is not self:
             self.diagnostics().warn_if_failed()
-        token = _answering.set(self)
-        try:
+        with _answering.set(self):
             return method(self, *args, **kwargs)
-        finally:
-            _answering.reset(token)
 
     return cast(Method, wrapper)
 
@@ -66,8 +67,11 @@ class Model[F: Fit]:
         """The priors in force, by hyperparameter."""
         raise NotImplementedError
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
-        """Tables for the report, by title."""
+    def _findings(self) -> Findings:
+        raise NotImplementedError
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        """Tables for the report, by title. The first answers the question."""
         raise NotImplementedError
 
     def _plots(self) -> Plots:
@@ -87,15 +91,37 @@ class Model[F: Fit]:
     def seed_(self) -> int:
         return self._fit.settings.seed
 
-    def diagnostics(self) -> Diagnostics:
+    def diagnostics(self, *, predictive: bool = False) -> Diagnostics:
         """Whether the fit can be trusted (`.ok`), with R-hat, effective draws, divergences and remedies.
+
+        Parameters
+        ----------
+        predictive
+            Run the predictive checks too, so that `misfits` and the verdict say whether the model suits the data.
+            A printed model and a report always do.
 
         Returns
         -------
         Diagnostics
             The verdict, the figures behind it, and each failed check with its remedy.
         """
-        return self._fit.run.diagnostics
+        diagnostics = self._fit.run.diagnostics
+        if not predictive or not diagnostics.ok or diagnostics.method == "prior":
+            return diagnostics
+        return replace(diagnostics, misfits=misfits(self._fit.checked.values()))
+
+    @result
+    def findings(self) -> list[str]:
+        """What the fit found, in a few plain sentences that use the data's own column names.
+
+        They are for people to read, and their wording may change. Intervals are 95% ones.
+
+        Returns
+        -------
+        list of str
+            The sentences that open the report.
+        """
+        return self._stated_findings().sentences
 
     def fitted_to(self) -> str:
         """The size of the data, in words.
@@ -204,28 +230,30 @@ class Model[F: Fit]:
         return plots[str(name)](ax)
 
     @result
-    def report(self, path: PathLike) -> Path:
-        """Write one self-contained HTML page: verdict, findings, priors, checks and sampler diagnostics.
+    def report(self, path: PathLike, *, title: str | None = None) -> Path:
+        """Write one self-contained HTML page: the verdict, findings, a figure and a table, and then the details.
 
         Parameters
         ----------
         path
             The file to write.
+        title
+            The page's heading; by default, one made from the columns' names.
 
         Returns
         -------
         Path
             The page's path.
         """
+        heading = self._heading()
         content = page.Content(
-            heading=self._heading(),
-            findings=self._findings(),
-            plots=self._plots(),
-            checks=self._fit.checks(),
+            heading=heading,
+            title=heading.findings.title if title is None else str(title),
+            tables=self._tables(),
+            plots=self._plots() | of_sampler(self._fit.run, self._fit.variables()),
+            checks=self._fit.checked,
             options={**self._options(), "random_state": self.seed_},
             columns=self.schema().columns,
-            variables=self._fit.variables(),
-            run=self._fit.run,
         )
         page.write(path, content)
         return Path(path)
@@ -249,15 +277,29 @@ class Model[F: Fit]:
         lines = [f"{type(self).__name__}({', '.join(changed)})"]
         lines += [f"  {name}: {' '.join(prior.split())}" for name, prior in self._priors().items()]
         if self._fitted is not None:
-            diagnostics = self.diagnostics()
+            diagnostics = self.diagnostics(predictive=True)
             lines.append(f"  fitted to {self.fitted_to()} ({diagnostics.method}). {diagnostics.verdict()}")
         return "\n".join(lines)
 
+    def __str__(self) -> str:
+        if self._fitted is None:
+            return repr(self)
+        return "\n".join([repr(self), "", *bulleted(self._stated_findings().sentences)])
+
     def _repr_html_(self) -> str | None:
-        return None if self._fitted is None else page.card(self._heading(), self.diagnostics())
+        return None if self._fitted is None else page.card(self._heading())
 
     def _heading(self) -> page.Heading:
-        return page.Heading(type(self).__name__, self.fitted_to(), self._priors())
+        diagnostics = self.diagnostics(predictive=True)
+        return page.Heading(type(self).__name__, self.fitted_to(), self._priors(), diagnostics, self._stated_findings())
+
+    def _stated_findings(self) -> Findings:
+        """A sentence is easily quoted without its verdict, so a failed fit has none."""
+        with _answering.set(self):
+            findings = self._findings()
+        if self.diagnostics().ok:
+            return findings
+        return replace(findings, sentences=["No findings are stated, because the fit failed its checks."])
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from hbstan.mcmc.evidence import Evidence
 from hbstan.mcmc.sampling import seed_of
 from hbstan.models.base import Model, result
 from hbstan.reports import plots
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.counts import of_choices
 from hbstan.reports.plot_sets import Plots
 
 _TEMPERATURE, _LAPSE = priors.LogNormal(0, 1), priors.Beta(1, 9)
@@ -148,7 +150,10 @@ class ChoiceRule(Model[ChoicesFit]):
     def _priors(self) -> dict[str, str]:
         return {"temperature": priors.described(self.temperature), "lapse": priors.described(self.lapse)}
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        return of_choices(self.summary())
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         return {"The rule": self.summary()}
 
     def _plots(self) -> Plots:

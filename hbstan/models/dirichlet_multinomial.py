@@ -9,7 +9,6 @@ import pandas as pd
 from hbstan.aliases import Groups, Hyperparameter, Label, Labels, PerLabel, Seed, Table, Tables
 from hbstan.engine.plain import PlainProgram
 from hbstan.errors import check_whole
-from hbstan.mcmc.draws import medians
 from hbstan.mcmc.evidence import Evidence
 from hbstan.mcmc.sampling import seed_of
 from hbstan.models.base import Model, result
@@ -19,7 +18,9 @@ from hbstan.pooling.kinds import partitions
 from hbstan.pooling.kinds.bags import BagsFit, fit_bags
 from hbstan.pooling.kinds.options import KindOptions
 from hbstan.priors import BetaConjugate
-from hbstan.reports import plot_sets, plots
+from hbstan.reports import plot_sets
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.counts import kind_tables, of_bags
 from hbstan.reports.plot_sets import Plots
 
 
@@ -432,15 +433,15 @@ class DirichletMultinomial(Model[BagsFit]):
     def _priors(self) -> dict[str, str]:
         return self._kind_options().in_words()
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        return of_bags(self._fit)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         groups = self._fit.groups[: max(1, 80 // len(self._fit.levels[0]))]
-        title = "Groups" if len(groups) == len(self._fit.groups) else f"The first {len(groups)} of the groups"
-        return {"Population": self.population(), **self._fit.kind_findings(), title: self.summary(groups)}
+        shown = "each group" if len(groups) == len(self._fit.groups) else f"the first {len(groups)} of the groups"
+        shares, population = {f"Shares in {shown}": self.summary(groups)}, {"Population": self.population()}
+        # Where some groups are left out, the population says more than the rest do.
+        return kind_tables(self._fit) | (shares | population if shown == "each group" else population | shares)
 
     def _plots(self) -> Plots:
-        def base(ax: Any) -> Any:
-            variable = self._fit.variables()["base"]
-            table = medians(variable.values, [name[5:-1] for name in variable.names("base")], 0.95)
-            return plots.intervals(table.nlargest(plots.MOST_LABELS, "median"), "Base, for the commonest levels", ax=ax)
-
-        return {"base": base, **plot_sets.of_kinds(self._fit, self._count_prior())}
+        return plot_sets.of_base(self._fit) | plot_sets.of_kinds(self._fit, self._count_prior())

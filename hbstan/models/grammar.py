@@ -11,6 +11,8 @@ from hbstan.mcmc.evidence import Evidence
 from hbstan.mcmc.sampling import seed_of
 from hbstan.models.base import Model, result
 from hbstan.reports import plots
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.sequences import of_grammar
 from hbstan.reports.plot_sets import Plots
 from hbstan.sequences.grammars import rivals
 from hbstan.sequences.grammars.corpus import read_corpus
@@ -255,7 +257,10 @@ class Grammar(Model[GrammarFit]):
     def _priors(self) -> dict[str, str]:
         return {"probability": f"Dirichlet({shortened(self.pseudocounts)}) over each non-terminal's rules"}
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        return of_grammar(self.summary())
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         fit = self._fit
         commonest = np.argsort(-fit.counts, kind="stable")[:_REPORTED_PARSES]
         parses = self.parse([fit.sentences[each] for each in commonest]).set_index("tree")
@@ -265,8 +270,8 @@ class Grammar(Model[GrammarFit]):
         except OptionError as reason:
             scores["log evidence"] = str(reason)
         return {
-            "The grammar as a whole": pd.DataFrame([scores], ["score"]),
             "Rules": self.summary(),
+            "The grammar as a whole": pd.DataFrame([scores], ["score"]),
             "Best parses of the commonest sentences": parses,
         }
 

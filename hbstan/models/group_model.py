@@ -22,7 +22,10 @@ from hbstan.pooling.groups.learning import GroupOptions
 from hbstan.pooling.groups.observed import ObservedGroups, Values
 from hbstan.pooling.groups.plain import plain_twin
 from hbstan.reports import group_sets
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.groups import groups_findings
 from hbstan.reports.plot_sets import Plots
+from hbstan.reports.standing import standing_of
 from hbstan.tables import frames
 from hbstan.tables.chunks import with_example
 from hbstan.tables.groups import GroupColumns
@@ -465,8 +468,11 @@ class GroupModel(Model[GroupsFit]):
     def _priors(self) -> dict[str, str]:
         return self._group_options().in_words(None if self._fitted is None else self._fitted.groups)
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
-        return group_sets.findings(self._fit)
+    def _findings(self) -> Findings:
+        return groups_findings(self._fit, standing_of(self._fit, self._group_options()))
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return group_sets.tables(self._fit, self._group_options())
 
     def _plots(self) -> Plots:
         return group_sets.drawn(self._fit, self._group_options())

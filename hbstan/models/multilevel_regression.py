@@ -19,6 +19,8 @@ from hbstan.regression.multilevel.fit import MultilevelFit, fit_multilevel, spec
 from hbstan.regression.multilevel.plain import plain_multilevel
 from hbstan.regression.multilevel.specification import MultilevelOptions, Specification
 from hbstan.reports import plots
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.regression import of_formula
 from hbstan.reports.plot_sets import Plots
 from hbstan.saving import codec
 from hbstan.tables import frames
@@ -341,7 +343,10 @@ class MultilevelRegression(Model[MultilevelFit]):
     def _priors(self) -> dict[str, str]:
         return {} if self._fitted is None else self._fit.prior_words
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        return of_formula(self._fit)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         population = {"Population": self.population()} if self._fit.population() else {}
         effects = {f"Effects of {name}": self.effects(name) for name in self._fit.design.group_names}
         return {"Shared coefficients": self.summary(), **population, **effects}

@@ -12,6 +12,8 @@ from hbstan.pooling.dirichlet.options import CountPrior
 from hbstan.pooling.features.naive_bayes import NaiveBayesOptions
 from hbstan.pooling.features.words import WordsFit, fit_words
 from hbstan.reports import plot_sets
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.classifiers import of_classifier, telling_words
 from hbstan.reports.plot_sets import Plots
 
 
@@ -138,7 +140,10 @@ class MultinomialNaiveBayes(Classifier[WordsFit]):
         temperature = str(self.temperature) if self._fitted is None else f"{self.temperature_:.3g}"
         return self._count_prior().in_words() | {"temperature": temperature}
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        return of_classifier(self._fit, telling_words(self.summary()))
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         return {"Telling words": self.summary(), "Population": self.population()}
 
     def _plots(self) -> Plots:

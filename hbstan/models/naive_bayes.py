@@ -17,6 +17,8 @@ from hbstan.pooling.dirichlet.options import CountPrior
 from hbstan.pooling.features.naive_bayes import NaiveBayesFit, NaiveBayesOptions, fit_naive_bayes, log_tables
 from hbstan.pooling.features.rows import TrainingRows
 from hbstan.reports import plot_sets
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.classifiers import of_classifier, telling_features
 from hbstan.reports.plot_sets import Plots
 
 
@@ -260,8 +262,11 @@ class NaiveBayes(Classifier[NaiveBayesFit]):
         tables = {"tables": "maximum likelihood"} if self.estimate == "ml" else self._count_prior().in_words()
         return tables | {"temperature": str(self.temperature) if self._fitted is None else f"{self.temperature_:.3g}"}
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
-        return {"Features": self.summary()}
+    def _findings(self) -> Findings:
+        return of_classifier(self._fit, telling_features(self.summary()))
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"Features, most telling first": self.summary().sort_values("information", ascending=False)}
 
     def _plots(self) -> Plots:
         return plot_sets.of_features(self._fit.tables) | plot_sets.of_held_out(self._fit)

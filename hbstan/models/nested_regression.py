@@ -11,6 +11,8 @@ from hbstan.priors import PositivePrior
 from hbstan.regression.nested.collapsed import COEF_SCALE
 from hbstan.regression.nested.fit import DEFAULT_SCALE, NestedFit, fit_nested_regression
 from hbstan.reports import plots
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.regression import of_nested
 from hbstan.reports.plot_sets import Plots
 from hbstan.tables import frames
 
@@ -195,7 +197,10 @@ class NestedRegression(Model[NestedFit]):
             "sigma": "HalfStudentT(3, 1)",
         }
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        return of_nested(self._fit)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         return {
             "Population": self.population(),
             **{f"Lines by {tier}": self.summary(by=tier) for tier in self.columns_["group"]},

@@ -16,6 +16,8 @@ from hbstan.networks.density import HYPERPRIORS
 from hbstan.networks.fit import UNSUITABLE_START, NetworkFit, fit_network
 from hbstan.priors import HalfNormal, described
 from hbstan.reports import plot_sets
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.classifiers import of_classifier, strongest_inputs
 from hbstan.reports.plot_sets import Plots
 from hbstan.tables import frames
 
@@ -203,7 +205,10 @@ class NeuralClassifier(Classifier[NetworkFit]):
             **({} if self.scale is None else {"scale": described(self.scale)}),
         }
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        return of_classifier(self._fit, strongest_inputs(self.summary()))
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         return {"Strength of each input": self.summary().sort_values("strength", ascending=False)}
 
     def _plots(self) -> Plots:

@@ -14,6 +14,8 @@ from hbstan.models.base import Model, result
 from hbstan.paths import PathLike
 from hbstan.priors import described
 from hbstan.reports import plots
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.sequences import of_ngrams
 from hbstan.reports.plot_sets import Plots
 from hbstan.sequences.arpa import write_arpa
 from hbstan.sequences.fit import DEFAULT_CONCENTRATION, DEFAULT_DISCOUNT, NGramFit, NGramOptions, fit_ngrams
@@ -254,11 +256,15 @@ class NGramModel(Model[NGramFit]):
     def _priors(self) -> dict[str, str]:
         return {name: described(value) for name, value in self._hyperparameters().items()}
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        [scores] = self._fit.checked.values()
+        return of_ngrams(scores.iloc[0], self.predict_proba(), len(self._fit.orders))
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         return {
+            "Likeliest first tokens": self.predict_proba().nlargest(15).to_frame(),
             "Orders": self.summary()[["contexts", "ngrams", "settled"]],
             "Population": self.population(),
-            "Likeliest first tokens": self.predict_proba().nlargest(15).to_frame(),
         }
 
     def _plots(self) -> Plots:
@@ -266,6 +272,8 @@ class NGramModel(Model[NGramFit]):
             name: medians(variable.values, self._fit.orders, 0.95) for name, variable in self._fit.variables().items()
         }
         return {
-            "discount": lambda ax: plots.intervals(tables["discount"], "Discount", ax=ax),
-            "concentration": lambda ax: plots.intervals(tables["concentration"], "Concentration", log=True, ax=ax),
+            "discount": lambda ax: plots.intervals(tables["discount"], "Discount", sort=False, ax=ax),
+            "concentration": lambda ax: plots.intervals(
+                tables["concentration"], "Concentration", log=True, sort=False, ax=ax
+            ),
         }

@@ -19,6 +19,8 @@ from hbstan.pooling.kinds.curve import learning_curve
 from hbstan.pooling.kinds.objects import ObjectsFit, fit_more_objects, fit_objects
 from hbstan.pooling.kinds.options import KindOptions
 from hbstan.reports import plot_sets, plots
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.counts import kind_tables, of_objects
 from hbstan.reports.plot_sets import Plots
 from hbstan.tables import labels
 
@@ -398,9 +400,12 @@ class Overhypothesis(Model[ObjectsFit]):
         process = f"Chinese restaurant process ({self.category_concentration})"
         return self._kind_options().in_words() | ({"categories": process} if discovered else {})
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        return of_objects(self._fit, self.summary(), None if self._fit.objects is None else self.n_categories())
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         found = {} if self._fit.objects is None else {"Discovered categories": self.categories().to_frame()}
-        return {"Concentration of each feature": self.summary(), **self._fit.kind_findings(), **found}
+        return {"Concentration of each feature": self.summary(), **kind_tables(self._fit), **found}
 
     def _plots(self) -> Plots:
         def same_category(ax: Any) -> Any:

@@ -16,6 +16,8 @@ from hbstan.pooling.dirichlet.options import CountPrior
 from hbstan.pooling.features.density import DensityFit, fit_density
 from hbstan.pooling.features.rows import TableOptions
 from hbstan.reports import plot_sets
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.counts import of_features
 from hbstan.reports.plot_sets import Plots
 
 
@@ -204,7 +206,10 @@ class ProductOfCategoricals(EstimatorMixin, DensityMixin, Model[DensityFit], Bas
     def _priors(self) -> dict[str, str]:
         return self._table_options().prior.in_words()
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        return of_features(self.summary(), self.features_)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         return {"Features": self.summary()}
 
     def _plots(self) -> Plots:

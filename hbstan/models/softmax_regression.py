@@ -18,6 +18,8 @@ from hbstan.regression.softmax.fit import DEFAULT_SCALE, SoftmaxFit, fit_softmax
 from hbstan.regression.softmax.problem import INTERCEPT_SCALE
 from hbstan.regression.softmax.words import SparseSoftmaxFit, fit_sparse_softmax, stays_sparse
 from hbstan.reports import plot_sets, plots
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.classifiers import of_classifier, telling_terms
 from hbstan.reports.plot_sets import Plots
 from hbstan.saving.codec import Record
 from hbstan.tables import frames
@@ -189,14 +191,22 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
             "intercept": f"Normal(0, {INTERCEPT_SCALE:g})",
         }
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
+    def _findings(self) -> Findings:
+        summary = self.summary()
+        reasons = telling_terms(summary, self._fit.design.shared)
+        return of_classifier(self._fit, reasons, "coefficients" if reasons else "confusion")
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         return {
             "Log odds" if len(self.classes_) == 2 else "Coefficients, centred over the classes": self.summary(),
             "Prior scales": self.population(),
         }
 
     def _plots(self) -> Plots:
-        return {
-            "coefficients": lambda ax: plots.coefficients(self.summary().drop("intercept", level="term"), ax=ax),
-            **plot_sets.of_held_out(self._fit),
-        }
+        def coefficients(ax: Any) -> Any:
+            table = self.summary().drop("intercept", level="term")
+            if len(self.classes_) > 2:
+                return plots.coefficients(table, ax=ax)
+            return plots.coefficients(table.droplevel("class"), f"Change in the log odds of {self.classes_[1]}", ax=ax)
+
+        return {"coefficients": coefficients, **plot_sets.of_held_out(self._fit)}

@@ -11,6 +11,8 @@ from hbstan.pooling.dirichlet.options import CountPrior
 from hbstan.pooling.features.rows import TableOptions, TrainingRows
 from hbstan.pooling.features.tabular import TabularFit, fit_tabular
 from hbstan.reports import plot_sets
+from hbstan.reports.findings import Findings
+from hbstan.reports.findings.classifiers import of_classifier
 from hbstan.reports.plot_sets import Plots
 
 
@@ -140,8 +142,11 @@ class TabularClassifier(Classifier[TabularFit]):
     def _priors(self) -> dict[str, str]:
         return {"table": "maximum likelihood"} if self.estimate == "ml" else self._count_prior().in_words()
 
-    def _findings(self) -> dict[str, pd.DataFrame]:
-        return {"Summary": self.summary(), "Population": self.population()}
+    def _findings(self) -> Findings:
+        return of_classifier(self._fit, [])
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"Probabilities for each combination of features": self.summary(), "Population": self.population()}
 
     def _plots(self) -> Plots:
         fit = self._fit

@@ -9,12 +9,14 @@ from scipy import special
 
 from hbstan import budgets
 from hbstan.arrays import Array, blocks
+from hbstan.budgets import Budget
 from hbstan.errors import check_between
 from hbstan.mcmc.importance import left_out
 from hbstan.pooling.family import matched
 from hbstan.pooling.posterior import GroupPosterior
 
 _TAIL_POINTS = 41  # about how many numbers a tail probability takes
+_SCREENING_LEVEL = 0.15  # among many groups, leaving one out cannot take its p-value from here to under 0.05
 _SET_ASIDE_LEVEL = 0.01  # the chance that any of the groups is set aside, when none is an outlier
 
 
@@ -39,16 +41,22 @@ def merged_prior(groups: GroupPosterior, rows: slice, weight: Array, bands: int)
     return share, centre, np.add.reduceat(weight * variance, starts, axis=1) / share
 
 
-def _predict(groups: GroupPosterior, leave_out: bool, with_tails: bool, smooth_all: bool = False) -> pd.DataFrame:
+def _predict(
+    groups: GroupPosterior,
+    leave_out: bool,
+    with_tails: bool,
+    smooth_all: bool = False,
+    bands: Budget = budgets.PRIOR_BANDS,
+) -> pd.DataFrame:
     """Per group: its `predicted` rate, log density `elpd`, two-sided `p_value`, and how the reweighting went."""
-    bands, parts = budgets.PRIOR_BANDS.count_for(len(groups)), []
-    for block in blocks(len(groups), max(groups.n_draws, bands * _TAIL_POINTS)):
+    n_bands, parts = bands.count_for(len(groups)), []
+    for block in blocks(len(groups), max(groups.n_draws, n_bands * _TAIL_POINTS)):
         log_likelihood = groups.log_likelihood(block)
         weights = left_out(log_likelihood * leave_out, smooth_all)
         weight, elpd = np.exp(weights.log_weight), special.logsumexp(log_likelihood + weights.log_weight, axis=1)
         predicted, p_value = (weight * groups.population.given(block)[0]).sum(axis=1), np.ones(len(elpd))
         if with_tails:
-            share, *moments = merged_prior(groups, block, weight, bands)
+            share, *moments = merged_prior(groups, block, weight, n_bands)
             a, b = matched(groups.family, *moments)
             total, size = groups.total[block, None], groups.size[block, None]
             tail = (share * groups.family.tail(total, size, a, b, total < size * predicted[:, None])).sum(axis=1)
@@ -58,14 +66,30 @@ def _predict(groups: GroupPosterior, leave_out: bool, with_tails: bool, smooth_a
     return pd.DataFrame(np.vstack(parts), columns=columns).astype({"reliable": bool})
 
 
-def leave_one_out(groups: GroupPosterior, refits: Refits, columns: list[str]) -> pd.DataFrame:
+def _predict_verdicts(groups: GroupPosterior, leave_out: bool) -> pd.DataFrame:
+    """As `_predict`, but precise only as far as it takes to tell which groups are outliers."""
+    result = _predict(groups.thinned(1), False, True).assign(reliable=True)
+    is_near = (result["p_value"].to_numpy() < _SCREENING_LEVEL) | (len(groups) <= budgets.UNSCREENED_GROUPS)
+    if not is_near.any():
+        return result
+    near = groups.taken(is_near).thinned(budgets.VERDICT_DRAWS.count_for(int(is_near.sum())))
+    closer = _predict(near, leave_out, True, bands=budgets.VERDICT_BANDS)
+    return pd.concat([result[~is_near], closer.set_axis(result.index[is_near])]).sort_index()
+
+
+def leave_one_out(groups: GroupPosterior, refits: Refits, columns: list[str], screened: bool = False) -> pd.DataFrame:
     """Reweight the draws to leave out each group, and refit without those that sway the population most.
 
-    `p_value` and `pareto_k` take time, and are worked out only if they are among the `columns`.
+    `p_value` and `pareto_k` take time, and are worked out only if they are among the `columns`. If `screened`,
+    groups that are far from being outliers get only rough values.
     """
     units, position = groups.merged()
     units = units.thinned(budgets.LEAVE_ONE_OUT.count_for(len(units)))
-    result = _predict(units, True, "p_value" in columns, "pareto_k" in columns)
+    result = (
+        _predict_verdicts(units, True)
+        if screened
+        else _predict(units, True, "p_value" in columns, "pareto_k" in columns)
+    )
     doubtful = result["elpd"] if refits.is_plug_in else result.loc[~result["reliable"], "share"]
     for unit in doubtful.nsmallest(refits.most).index:
         alone = np.arange(len(groups)) == np.argmax(position == unit)
@@ -75,7 +99,7 @@ def leave_one_out(groups: GroupPosterior, refits: Refits, columns: list[str]) ->
     return groups.counts().assign(**{name: result[name].to_numpy()[position] for name in columns})
 
 
-def unmasked(groups: GroupPosterior, refits: Refits) -> pd.DataFrame:
+def unmasked(groups: GroupPosterior, refits: Refits, screened: bool = False) -> pd.DataFrame:
     """As `leave_one_out`, with clear outliers left out too. Together they widen the population, and hide each other.
 
     The most extreme groups are set aside, and let back in until the rest would have produced none of those that remain.
@@ -83,13 +107,14 @@ def unmasked(groups: GroupPosterior, refits: Refits) -> pd.DataFrame:
     columns, aside, left = ["predicted", "p_value", "reliable"], _suspects(groups) & (refits.most > 0), refits.most
     while aside.any() and left:
         (rest, ok), left = refits.without(aside), left - 1
-        outside = _predict(rest.taken(aside).thinned(budgets.LEAVE_ONE_OUT.count_for(int(aside.sum()))), False, True)
+        suspects = rest.taken(aside).thinned(budgets.LEAVE_ONE_OUT.count_for(int(aside.sum())))
+        outside = _predict_verdicts(suspects, False) if screened else _predict(suspects, False, True)
         is_clear = outside["p_value"].to_numpy() < _SET_ASIDE_LEVEL / np.count_nonzero(groups.size)
         if is_clear.all():
             break
         aside[aside] = is_clear
     else:
-        table = leave_one_out(groups, replace(refits, most=left), columns)
+        table = leave_one_out(groups, replace(refits, most=left), columns, screened)
         return table.assign(reliable=table["reliable"] & ~aside)
 
     def refit_the_rest(also: Array) -> tuple[GroupPosterior, bool]:
@@ -98,7 +123,7 @@ def unmasked(groups: GroupPosterior, refits: Refits) -> pd.DataFrame:
         every, passed = refits.without(without)
         return every.taken(~aside), passed
 
-    inside = leave_one_out(rest.taken(~aside), Refits(refit_the_rest, left, refits.is_plug_in), columns)
+    inside = leave_one_out(rest.taken(~aside), Refits(refit_the_rest, left, refits.is_plug_in), columns, screened)
     order = np.argsort(np.argsort(aside, kind="stable"))
     table = groups.counts().assign(**{name: np.append(inside[name], outside[name])[order] for name in columns})
     return table.assign(reliable=table["reliable"] & ok)

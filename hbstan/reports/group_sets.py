@@ -1,6 +1,6 @@
 """The tables and plots in the report of rates, events or means."""
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,58 +12,103 @@ from hbstan.pooling import comparisons
 from hbstan.pooling.groups.fit import GroupsFit
 from hbstan.pooling.groups.learning import GroupOptions
 from hbstan.reports import plots
+from hbstan.reports.axes import GREY, axis_label, legend_above, sample_note
+from hbstan.reports.findings.words import capitalised
 from hbstan.reports.plot_sets import Plots
+from hbstan.reports.standing import HIGH, LOW, Standing, standing_of
 
 
-def _noun(fit: GroupsFit) -> str:
-    """What the groups are ordered by."""
-    if fit.groups.is_adjusted:
-        return "risk-adjusted rate"
-    return "standardised ratio" if "expected" in fit.groups.columns.outcomes() else fit.groups.family.noun
+def tables(fit: GroupsFit, options: GroupOptions) -> dict[str, pd.DataFrame]:
+    standing = standing_of(fit, options)
+    title = f"{capitalised(standing.measure.name)}{standing.measure.units} by {{}}, highest first"
+    by_tier = {title.format(by): _table(fit, standing, by) for by in list(standing.tiers)[::-1]}
+    lead = title.format(standing.leading_tier)
+    return {lead: by_tier[lead]} | by_tier | {"Population": standing.population}
 
 
-def findings(fit: GroupsFit) -> dict[str, pd.DataFrame]:
-    def in_order(by: Any) -> pd.DataFrame:
-        table = fit.summary(None, by, 0.95, False)
-        return table.sort_values("adjusted" if "adjusted" in table else "mean", ascending=False)
-
-    title = f"{_noun(fit).capitalize()}s"
-    tiers = {f"{title} by {tier}, highest first": in_order(tier) for tier in fit.groups.columns.group[:-1]}
-    return {f"{title}, highest first": in_order(None), **tiers, "Population": fit.population_table(0.95)}
+def _table(fit: GroupsFit, standing: Standing, by: Any) -> pd.DataFrame:
+    """The data under the user's own names, then the value that groups are compared by."""
+    groups = standing.tiers[by].sort_values("estimate", ascending=False)
+    data = groups.filter(["rows", "successes", "trials", "events", "exposure", "expected", "se"])
+    values = groups[["raw", "estimate", "low", "high"]] * standing.measure.unit.per
+    parts = [fit.groups.columns.in_own_names(data), values.rename(columns={"low": "lower", "high": "upper"})]
+    return pd.concat([*parts, *[groups["standing"]] * bool(groups["standing"].any())], axis=1)
 
 
 def drawn(fit: GroupsFit, options: GroupOptions) -> Plots:
-    every, noun = fit.groups.table.index, _noun(fit)
-    shown = every[evenly(len(every), plots.MOST_POINTS)]
-    summary = functools.cache(lambda: fit.summary(shown, None, 0.95, False))
+    *outer, innermost = fit.groups.columns.group
 
-    def funnel(ax: Any) -> Any:
-        if fit.groups.is_flat:
-            return plots.funnel(summary(), fit.funnel_limits(None), of=len(every), ax=ax)
-        return plots.funnel(fit.funnel(every[evenly(len(every), budgets.FUNNEL_POINTS)]), of=len(every), ax=ax)
-
-    def ranks(ax: Any) -> Any:
-        ranked = fit.values(shown[evenly(len(shown), budgets.PLOTTED_RANKS)])
-        table = comparisons.ranks(ranked, True, 1, 0.95, fit.settings.seed)
-        return plots.ranks(table, f"1 is the highest {noun}", ax=ax, of=len(every))
-
-    def tier(by: Any, ax: Any) -> Any:
-        return plots.intervals(_compared(fit.summary(None, by, 0.95, False)), noun.capitalize(), ax=ax)
+    def plot(draw: Callable[..., Any], *arguments: Any) -> Callable[[Any], Any]:
+        return lambda ax: draw(fit, standing_of(fit, options), *arguments, ax)
 
     return {
-        "intervals": lambda ax: plots.intervals(_compared(summary()), noun.capitalize(), ax=ax, of=len(every)),
-        **{f"intervals by {by}": functools.partial(tier, by) for by in fit.groups.columns.group[:-1]},
-        "shrinkage": lambda ax: plots.shrinkage(summary(), of=len(every), ax=ax),
-        "funnel": funnel,
-        "ranks": ranks,
+        "intervals": plot(_intervals, innermost),
+        **{f"intervals by {by}": plot(_intervals, by) for by in outer},
+        "shrinkage": plot(_shrinkage),
+        "funnel": plot(_funnel),
+        "ranks": plot(_ranks),
         **_prior_posterior(fit, options),
     }
 
 
-def _compared(summary: pd.DataFrame) -> pd.DataFrame:
-    if "adjusted" not in summary:
-        return summary
-    return summary[["adjusted", "adjusted_lower", "adjusted_upper"]].set_axis(["mean", "lower", "upper"], axis=1)
+def _some(groups: pd.DataFrame, most: int) -> pd.DataFrame:
+    """An even sample, and the outliers too."""
+    groups = groups.assign(outlier=groups["standing"].isin([HIGH, LOW]))
+    return groups.iloc[np.union1d(evenly(len(groups), most), np.flatnonzero(groups["outlier"])[:most])]
+
+
+def _in_units(axis: Any, standing: Standing, label: str) -> None:
+    """The data stay as the tables of results have them, so that users can draw over them."""
+    measure = standing.measure
+    axis.set_label_text(axis_label(label + measure.units))
+    if measure.unit.per != 1:
+        axis.set_major_formatter(lambda value, _: f"{value * measure.unit.per:z,.10g}")
+
+
+def _intervals(fit: GroupsFit, standing: Standing, by: Any, ax: Any) -> Any:
+    every = standing.tiers[by]
+    shown = _some(every, plots.MOST_POINTS)
+    table = shown[["estimate", "low", "high", "outlier"]].set_axis(["mean", "lower", "upper", "outlier"], axis=1)
+    table = table if fit.groups.is_adjusted else table.assign(raw=shown["raw"])
+    is_ordered = (
+        table.index.dtype.kind in "mM"
+        or isinstance(table.index, pd.PeriodIndex)
+        or getattr(table.index, "ordered", False)
+    )
+    ax = plots.intervals(table.sort_index() if is_ordered else table, "", sort=not is_ordered, ax=ax, of=len(every))
+    if standing.is_pooled:
+        ax.axvline(standing.typical["median"], color=GREY, lw=0.8, zorder=0.5, label="Typical")
+        ax.axvspan(*standing.typical[["lower", "upper"]].fillna(standing.typical["median"]), color="#F0F0F0", zorder=-1)
+        legend_above(ax)
+    _in_units(ax.xaxis, standing, capitalised(standing.measure.name))
+    return ax
+
+
+def _shrinkage(fit: GroupsFit, standing: Standing, ax: Any) -> Any:
+    return plots.shrinkage(_some(standing.groups, plots.MOST_POINTS), of=len(standing.groups), ax=ax)
+
+
+def _funnel(fit: GroupsFit, standing: Standing, ax: Any) -> Any:
+    groups, columns = standing.groups, fit.groups.columns
+    if not fit.groups.is_flat:
+        shown = _some(groups[groups["raw"].notna()], budgets.FUNNEL_POINTS)
+        points = fit.funnel(shown.index).assign(outlier=shown["outlier"].to_numpy())
+        return plots.funnel(points, of=len(groups), ax=ax)
+    shown = _some(groups, plots.MOST_POINTS)
+    ax = plots.funnel(shown, fit.funnel_limits(None), of=len(groups), ax=ax)
+    _in_units(ax.yaxis, standing, f"Raw {standing.measure.name}")
+    if fit.groups.family.is_count:
+        size = columns.in_own_names(groups[[fit.groups.family.statistics[1]]]).columns[0]
+        ax.set_xlabel(axis_label(f"{size}{sample_note(len(shown), len(groups))}"))
+    return ax
+
+
+def _ranks(fit: GroupsFit, standing: Standing, ax: Any) -> Any:
+    every = standing.groups.index
+    table = comparisons.ranks(
+        fit.values(every[evenly(len(every), budgets.PLOTTED_RANKS)]), True, 1, 0.95, fit.settings.seed
+    )
+    return plots.ranks(table, f"1 is the highest {standing.measure.noun}", ax=ax, of=len(every))
 
 
 def _prior_posterior(fit: GroupsFit, options: GroupOptions) -> Plots:

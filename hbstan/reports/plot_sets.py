@@ -4,18 +4,24 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from hbstan import budgets
 from hbstan.arrays import Array, evenly
+from hbstan.mcmc.draws import Run, Variable, medians
 from hbstan.mcmc.sampling import Settings
 from hbstan.pooling.dirichlet.hyperprior import Hyperprior
 from hbstan.pooling.dirichlet.options import CountPrior
 from hbstan.reports import plots
+from hbstan.reports.axes import BLUE, GREEN, ORANGE, PINK, axis_label, prepared
 
 if TYPE_CHECKING:  # a model of rates needs none of these, and they are slow to import
     from hbstan.classification.fit import ClassifierFit
     from hbstan.pooling.features.tables import FeatureTables
     from hbstan.pooling.kinds.fit import GroupedFit
+
+_TRACED_DRAWS = 250
+_MOST_LEVELS_OF_KINDS = 10
 
 Plots = dict[str, Callable[[Any], Any]]
 
@@ -32,6 +38,27 @@ def of_concentration(prior: Hyperprior, log_concentration: Array, settings: Sett
     return {"prior_posterior": draw}
 
 
+def of_base(fit: GroupedFit) -> Plots:
+    """The shares of the commonest levels, overall and in each kind."""
+    variable = fit.variables()["base"]
+
+    def base(ax: Any) -> Any:
+        table = medians(variable.values, [name[len("base[") : -1] for name in variable.names("base")], 0.95)
+        label = "Share in a typical group" + ", for the commonest levels" * (len(table) > plots.MOST_LABELS)
+        commonest = np.sort(np.argsort(-table["median"].to_numpy(), kind="stable")[: plots.MOST_LABELS])
+        is_ordered = getattr(fit.levels[0].dtype, "ordered", fit.levels[0].dtype.kind in "iufmM")
+        return plots.intervals(table.iloc[commonest], label, sort=not is_ordered and fit.shown_kinds is None, ax=ax)
+
+    def kinds(ax: Any) -> Any:
+        shares = pd.DataFrame(variable.values.mean(axis=0).T, fit.levels[0], fit.kind_labels)
+        shown = shares.iloc[np.sort(np.argsort(-shares.max(axis=1).to_numpy())[:_MOST_LEVELS_OF_KINDS])]
+        ax = plots.heatmap(shown, "Share in a typical group", highest=shown.to_numpy().max(), ax=ax)
+        ax.set(xlabel="Kind", ylabel="The commonest levels" if len(shown) < len(shares) else "Level")
+        return ax
+
+    return {"base": base} | ({} if fit.shown_kinds is None else {"kinds": kinds})
+
+
 def of_kinds(fit: GroupedFit, prior: CountPrior) -> Plots:
     drawn: Plots = {}
     if fit.learns_kinds and not fit.has_point_kinds:
@@ -41,7 +68,9 @@ def of_kinds(fit: GroupedFit, prior: CountPrior) -> Plots:
     if log_concentration[0].size == 1 and not fit.outer:
         return drawn | of_concentration(prior.over(fit.levels), log_concentration.ravel(), fit.settings)
     return drawn | {
-        "concentration": lambda ax: plots.intervals(fit.concentrations(0.95), "Concentration", log=True, ax=ax)
+        "concentration": lambda ax: plots.intervals(
+            fit.concentrations(0.95), "Concentration", log=True, sort=False, ax=ax
+        )
     }
 
 
@@ -55,3 +84,29 @@ def of_held_out(fit: ClassifierFit) -> Plots:
         "reliability": lambda ax: plots.reliability(fit.held_out.reliability, ax=ax),
         "confusion": lambda ax: plots.confusion(fit.held_out.confusion, ax=ax),
     }
+
+
+def of_sampler(run: Run, variables: dict[str, Variable]) -> Plots:
+    """The chains of whichever quantity mixed worst, or else of the log density."""
+    if not run.stats or run.stats["lp"].shape[1] < 20:
+        return {}
+    effective = run.diagnostics.table["ess_bulk"].fillna(0).to_dict()
+    fewest, label, values = np.inf, "log density", run.stats["lp"]
+    for name, variable in list(variables.items())[:2]:
+        names = variable.names(name)
+        counts = np.array([effective.get(each, np.inf) for each in names])
+        if len(counts) and counts.min() < fewest and len(variable.values) == values.size:
+            fewest, label = counts.min(), names[counts.argmin()]
+            values = variable.values.reshape(*run.stats["lp"].shape, -1)[..., counts.argmin()]
+    if label.startswith("concentration"):
+        label, values = f"log {label}", np.log(values)
+
+    def trace(ax: Any) -> Any:
+        ax, shown = prepared(ax, height=2.4), evenly(values.shape[1], _TRACED_DRAWS)
+        ax.set_prop_cycle(color=[BLUE, ORANGE, GREEN, PINK])
+        ax.plot(shown, values[:, shown].T, lw=0.6)
+        ax.locator_params(nbins=4)
+        ax.set(xlabel="Draw", ylabel=axis_label(label, 24))
+        return ax
+
+    return {"trace": trace}

@@ -69,8 +69,8 @@ class EventColumns(GroupColumns):
     def described(self, table: pd.DataFrame) -> str:
         events, exposure = table["events"].sum(), f"{table['exposure'].sum():,.10g}"
         if self.exposure is None and self.expected is not None:
-            return f"{events:,.0f} events where {exposure} were expected"
-        return f"{events:,.0f} events over an exposure of {exposure}"
+            return f"{events:,.0f} {self.events} where {exposure} were expected"
+        return f"{events:,.0f} {self.events} in {exposure} {self.exposure or 'rows'}"
 
 
 def paired_events(frame: pd.DataFrame, events: Any, exposure: Any) -> tuple[Array, Array]:

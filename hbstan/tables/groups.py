@@ -36,6 +36,20 @@ class GroupColumns:
         """The other columns that were named, by role, with the outcome itself first."""
         raise NotImplementedError
 
+    def outcome_name(self) -> str:
+        return str(next(iter(self.outcomes().values())))
+
+    def in_own_names(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table of results, with its counts headed as the user's columns were."""
+        roles = self.outcomes()
+        if self.task != "means":
+            unnamed = roles.get("expected", "rows") if self.task == "events" else "rows"
+            roles = {"trials": unnamed, "exposure": unnamed} | roles
+        own = {
+            role: name for role, name in roles.items() if name not in (*table.columns, *table.index.names, "estimate")
+        }
+        return table.rename(columns=own)
+
     def tallied(self, data: Any) -> Tally:
         """The sums of a table, a Dask DataFrame or a stream, by group and attributes."""
         raise NotImplementedError

@@ -83,7 +83,13 @@ class RateColumns(GroupColumns):
         return table["successes"].to_numpy(), table["trials"].to_numpy()
 
     def described(self, table: pd.DataFrame) -> str:
-        return f"{table['successes'].sum():,.0f} successes in {table['trials'].sum():,.0f} trials"
+        successes, trials = (f"{table[name].sum():,.0f}" for name in ("successes", "trials"))
+        if self.trials is None:
+            return f"{trials} rows, {successes} of them with {self.outcome_name()}"
+        return f"{successes} {self.successes} in {trials} {self.trials}"
+
+    def outcome_name(self) -> str:
+        return super().outcome_name() + ("" if self.success_value is None else f" = {self.success_value}")
 
 
 def _check_expected_total(table: pd.DataFrame, name: Any) -> None:

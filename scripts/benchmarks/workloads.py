@@ -50,7 +50,7 @@ def _ours(model: str, predict: str, *target: str, **columns: Any) -> dict[str, T
         lambda fit, path: fit.report(path),
         lambda fit, path: fit.save(path),
         hb.load,
-        ("arviz_plots", "matplotlib.pyplot", "jinja2"),
+        ("matplotlib.figure", "jinja2"),
     )
     return {"hbstan": tool}
 

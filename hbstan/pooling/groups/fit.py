@@ -1,5 +1,6 @@
 """Answer from a fit of one value per group."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,13 +10,12 @@ import pandas as pd
 from hbstan import budgets
 from hbstan.arrays import Array, blocks, fingerprints
 from hbstan.errors import check_choice, check_whole
-from hbstan.mcmc import checks
 from hbstan.mcmc.draws import Variable, means, medians
 from hbstan.mcmc.fit import Fit
 from hbstan.mcmc.sampling import Settings
 from hbstan.pooling import comparisons, funnels, outliers
 from hbstan.pooling.groups.draws import GroupDraws
-from hbstan.pooling.groups.learning import GroupOptions, learn
+from hbstan.pooling.groups.learning import GroupOptions, NeedsStan, learn, learn_without_stan
 from hbstan.pooling.groups.observed import COLUMNS, ObservedGroups, Values
 from hbstan.pooling.groups.problem import Structure
 from hbstan.pooling.outliers import Refits
@@ -108,7 +108,15 @@ class GroupsFit(Fit):
     def outliers(self, fdr: float, options: GroupOptions, max_refits: int) -> pd.DataFrame:
         return outliers.flag_outliers(outliers.unmasked(self.values(), self._refits(options, max_refits)), fdr)
 
-    def _refits(self, options: GroupOptions | None, most: int) -> Refits:
+    def outliers_without_stan(self, options: GroupOptions) -> pd.DataFrame:
+        """The verdicts of `outliers` at its defaults. Those that would need Stan for a refit are not `reliable`."""
+        try:
+            table = outliers.unmasked(self.values(), self._refits(options, 20, learn_without_stan), screened=True)
+        except NeedsStan:
+            table = outliers.unmasked(self.values(), self._refits(options, 0), screened=True)
+        return outliers.flag_outliers(table, 0.05)
+
+    def _refits(self, options: GroupOptions | None, most: int, learn: Callable[..., Any] = learn) -> Refits:
         def refit(without: Array) -> tuple[Values, bool]:
             assert options is not None
             draws, run = learn(self.groups, options, self.settings, without)
@@ -223,9 +231,11 @@ class GroupsFit(Fit):
         return Schema(self.groups.columns.task, columns, encoding.levels, encoding.numeric, table.index, table)
 
     def checks(self) -> dict[str, pd.DataFrame]:
-        left_out = self.leave_one_out(["elpd", "reliable"])
-        totals = checks.loo_row(left_out["elpd"].to_numpy(), left_out["reliable"].to_numpy())
-        return {"Posterior predictive checks": self.values().check(self.settings.seed), "Leave-one-group-out": totals}
+        table, (role, outcome) = (
+            self.values().check(self.settings.seed),
+            next(iter(self.groups.columns.outcomes().items())),
+        )
+        return {"Posterior predictive checks": table.rename({f"share with no {role}": f"share with no {outcome}"})}
 
     def stored(self) -> Record:
         groups = self.groups

@@ -87,6 +87,24 @@ def learn(
     return draws, run
 
 
+class NeedsStan(Exception):
+    """This population cannot be learnt again in NumPy."""
+
+
+def learn_without_stan(
+    groups: ObservedGroups, options: GroupOptions, settings: Settings, without: Array
+) -> tuple[GroupDraws, Run]:
+    """As `learn`, for a report, which a loaded model must be able to write with no CmdStan."""
+    if options.method == "empirical_bayes":
+        return learn(groups, options, settings, without)
+    problem = problem_of(groups, options, without)
+    if len(problem) and direct.suits(problem):
+        found = direct.sample(problem, partial(_watched, groups, problem.prior), settings)
+        if found and found[1].diagnostics.ok:
+            return found
+    raise NeedsStan
+
+
 def problem_of(groups: ObservedGroups, options: GroupOptions, without: Array | None = None) -> Problem:
     """The groups that have data. Learning from a fitted prior's groups too is exactly that prior."""
     resolved, past = options.resolved(groups), [each for each in options.prior.past_fits() if each.uses_outcomes]

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from hbstan import budgets
-from hbstan.arrays import Array, blocks, evenly, fingerprints
+from hbstan.arrays import Array, blocks, fingerprints
 from hbstan.engine.plain import no_twin
 from hbstan.errors import DataError, OptionError, option
 from hbstan.mcmc import checks
@@ -203,15 +203,7 @@ class GroupedFit(Fit):
         return self.distributions()[0].check(self.settings.seed)
 
     def checks(self) -> dict[str, pd.DataFrame]:
-        if not len(self.groups):
-            return {}
-        every = self.distributions()[0]
-        bags = budgets.LEFT_OUT_BAGS.count_for(1 + every.counts.nnz / len(every))
-        some = every.taken(evenly(len(every), bags)).thinned(budgets.LEFT_OUT_BAG_DRAWS)
-        return {
-            "Posterior predictive checks": self.check(),
-            "Leave-one-group-out": checks.loo_totals(some.log_likelihood()),
-        }
+        return {"Posterior predictive checks": self.check()}
 
     def aligned(self, tallies: list[Tally]) -> sparse.csr_array:
         return counts.aligned(tallies, self.features, self.levels)
@@ -243,12 +235,6 @@ class GroupedFit(Fit):
 
     def kind_of_each(self) -> pd.Series:
         return pd.Series(self.kind_labels[self.partition], self.groups, name="kind")
-
-    def kind_findings(self) -> dict[str, pd.DataFrame]:
-        if not self.learns_kinds:
-            return {}
-        number = {} if self.has_point_kinds else {"Number of kinds": self.n_kinds().to_frame()}
-        return number | {"Representative partition": self.kind_of_each().to_frame()}
 
     def log_likelihood(self) -> dict[str, Variable]:
         every, groups = self.distributions()
