@@ -20,7 +20,7 @@ from hbstan.regression.multilevel.plain import plain_multilevel
 from hbstan.regression.multilevel.specification import MultilevelOptions, Specification
 from hbstan.reports import plots
 from hbstan.reports.findings import Findings
-from hbstan.reports.findings.regression import of_formula
+from hbstan.reports.findings.regression import of_formula, outcome_of
 from hbstan.reports.plot_sets import Plots
 from hbstan.saving import codec
 from hbstan.tables import frames
@@ -360,5 +360,6 @@ class MultilevelRegression(Model[MultilevelFit]):
             return plots.intervals(shown, f"Departure from the shared {term}", ax=ax, of=len(table))
 
         slopes = self.summary().filter(items=self._fit.design.shared.names, axis=0).drop(INTERCEPT, errors="ignore")
-        drawn: Plots = {"coefficients": lambda ax: plots.coefficients(slopes if len(slopes) else self.summary(), ax=ax)}
+        shown, label = slopes if len(slopes) else self.summary(), f"Effect on {outcome_of(self._fit).scale}"
+        drawn: Plots = {"coefficients": lambda ax: plots.coefficients(shown, label, ax=ax)}
         return drawn | ({"intervals": effects} if self._fit.design.group_names else {})

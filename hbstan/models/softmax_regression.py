@@ -207,6 +207,6 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
             table = self.summary().drop("intercept", level="term")
             if len(self.classes_) > 2:
                 return plots.coefficients(table, ax=ax)
-            return plots.coefficients(table.droplevel("class"), f"Change in the log odds of {self.classes_[1]}", ax=ax)
+            return plots.coefficients(table.droplevel("class"), f"Effect on the log odds of {self.classes_[1]}", ax=ax)
 
         return {"coefficients": coefficients, **plot_sets.of_held_out(self._fit)}

@@ -21,7 +21,7 @@ _STYLE: Any = {
 _CAPTIONS = {
     "intervals": "Estimates with 95% intervals. Where intervals overlap a lot, the order is uncertain.",
     "funnel": "Each point is a group's raw value. The inner limits allow for chance alone, and the outer ones also "
-    "for the usual differences between groups. About one point in 20 is outside any 95% limits.",
+    "for the usual differences between groups. About one point in 20 is beyond the outer 95% limits.",
     "prior_posterior": "A posterior much like the prior means that the data say little about this.",
     "base": "How common each level is in a typical group, with 95% intervals.",
     "kinds": "How common each level is in a typical group of each kind.",

@@ -68,8 +68,8 @@ def rounded(value: float, places: float) -> str:
     if math.isnan(value):
         return ""
     if math.isinf(value) or not math.isfinite(places):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
-    if places > _MOST_PLAIN_PLACES or abs(value) >= 1e12:
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.3g}".removesuffix(".")
+    if places > _MOST_PLAIN_PLACES or abs(value) >= 1e15:
         size = math.floor(math.log10(abs(value))) if value else 0
         return f"{value:.{max(size + int(places), 0)}e}" if value else "0"
     return f"{round(value, int(places)):z,.{max(int(places), 0)}f}"

@@ -55,7 +55,9 @@ def _texts(values: pd.Series) -> list[str]:
         return list(map(printable, values))
     values = values.mask(values.abs() < 1e-30, 0)
     sizes, places = np.abs(values[np.isfinite(values) & (values != 0)]), math.nan
-    if len(sizes) and sizes.min() >= 1e-4 and sizes.max() < 100 * sizes.min():
+    if (sizes % 1 == 0).all():
+        places = 0
+    elif sizes.min() >= 1e-4 and sizes.max() < 100 * sizes.min():
         # Values of like size share their decimal places, so that they line up.
-        places = 0 if (sizes % 1 == 0).all() else max(0, 2 - math.floor(math.log10(sizes.max())))
+        places = max(0, 2 - math.floor(math.log10(sizes.max())))
     return [rounded(value, places) for value in values]

@@ -67,7 +67,7 @@ def test_many_denominators_have_the_limits_of_few(fitted):
 def test_the_report_and_the_comparisons_use_what_is_adjusted():
     data = {"hospital": list("abcde"), "deaths": [80, 20, 21, 19, 30], "expected": [100, 20, 20, 20, 10], "cases": 1000}
     model = adjusted(data)
-    assert model._findings()["Risk-adjusted rates, highest first"].index[[0, -1]].tolist() == ["e", "a"]
+    assert next(iter(model._tables().values())).index[[0, -1]].tolist() == ["e", "a"]
     for name, table in {
         "rank": model.ranks(higher_is_better=True),
         "expected_loss": model.best(higher_is_better=True),

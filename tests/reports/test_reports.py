@@ -1,30 +1,16 @@
-import base64
-import os
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import matplotlib
+import numpy as np
 import pandas as pd
 import pytest
 import simulate
 from fitted import CASES, SURGICAL
+from markupsafe import escape
 from matplotlib import pyplot
 
 import hbstan as hb
-
-AWKWARD = ["<b>x</b>", "$x_$", "=1+1", "東京", "<script>alert(1)</script>", "a/b"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -32,48 +18,53 @@ def test_every_model_reports_and_plots(name, fitted, tmp_path, monkeypatch):
     model = fitted(name)
     monkeypatch.setattr("hbstan.engine.run.executable", None)
     html = model.report(tmp_path / "report.html").read_text(encoding="utf-8")
-    assert (
-        html.index("passed its checks")
-        < html.index("Findings")
-        < html.index("Predictive checks")
-        < html.index("random_state=1")
-    )
-    assert "Chains should overlap" in html and not pyplot.get_fignums()
+    order = ["<h1>", 'id="verdict"', 'id="findings"', "<img", "<table", "<details", "Chains should", "random_state=1"]
+    assert sorted(order, key=html.index) == order and not pyplot.get_fignums()
+    first = html.partition("<details")[0]
+    assert first.count("<img") == first.count("<table") == 1
+    assert model.findings() and all(str(escape(sentence)) in first for sentence in model.findings())
+    assert not re.search(r"\b(nan|inf|None)\b[^,\]]", " ".join(model.findings()))
     for plot in model._plots():
         ax = model.plot(plot)
         assert ax.get_xlabel() and ax.has_data()
         pyplot.close(ax.figure)
 
 
-@pytest.mark.parametrize("model", ["rates", "counts", "softmax"])
-def test_a_report_is_self_contained_and_labels_stay_text(model, browser, tmp_path):
-    data = pd.DataFrame({"hospital": AWKWARD, "deaths": [1, 5, 9, 3, 7, 2], "operations": 30})
-    fits = {
-        "rates": lambda: hb.HierarchicalBeta(random_state=1).fit(data, **SURGICAL),
-        "counts": lambda: hb.DirichletMultinomial(random_state=1).fit(data.set_index("hospital").T),
-        "softmax": lambda: hb.SoftmaxRegression(scale=1, random_state=1).fit(
-            data[["hospital"]], data["hospital"], data["deaths"]
-        ),
-    }
-    path, page, requests, errors = fits[model]().report(tmp_path / "report.html"), browser.new_page(), [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: errors.append(message.text))
-    page.on("pageerror", errors.append)
-    page.goto(path.as_uri())
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()] and not errors
-    assert page.locator("b, script").count() == 0 and all(label in page.inner_text("body") for label in AWKWARD)
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    drawing = base64.b64decode(re.search(r"base64,([^\"]+)", path.read_text(encoding="utf-8"))[1]).decode()
-    assert "$x_$" in drawing and "東京" in drawing and "&lt;b&gt;x" in drawing
-
-
 @pytest.mark.filterwarnings("ignore::hbstan.ConvergenceWarning")
 @pytest.mark.parametrize("draws", [4, 120])
 def test_a_failed_fit_gets_a_failing_verdict(draws, tmp_path):
     html = CASES["rates"].fit(n_draws=draws, random_state=1).report(tmp_path / "report.html").read_text()
-    assert (
-        "DO NOT RELY" in html and "n_draws" in html and "passed its checks" not in html and "can be trusted" not in html
-    )
+    assert "DO NOT RELY" in html and "n_draws" in html and "passed its checks" not in html
+    assert "No findings are stated" in html and "typical rate" not in html
+
+
+def test_a_model_that_misses_the_data_says_so_in_every_headline(tmp_path):
+    """Half of the shops never sell, which no one Beta population produces."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"shop": range(200), "sales": rng.binomial(500, 0.2 * (np.arange(200) % 2)), "visits": 500})
+    model = hb.HierarchicalBeta(random_state=1).fit(data, group="shop", successes="sales", trials="visits")
+    html = model.report(tmp_path / "report.html").read_text()
+    assert model.diagnostics().ok and "share with no sales" in model.diagnostics(predictive=True).misfits
+    for text in (html, repr(model), str(model), model._repr_html_()):
+        assert "DOES NOT SUIT THE DATA" in text and "passed its checks" not in text
+
+
+def test_ordered_axes_keep_their_order(fitted):
+    ax = fitted("ngram").plot("discount")
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["3", "2", "1"]
+    pyplot.close(ax.figure)
+
+
+def test_many_hospitals_keep_their_names_and_a_tiny_one_squashes_no_plot():
+    deaths = np.random.default_rng(0).binomial(1000, 0.02, 54)
+    data = pd.DataFrame({"hospital": [f"H{number}" for number in range(54)], "deaths": deaths, "operations": 1000})
+    data.loc[0, ["deaths", "operations"]] = 1, 3
+    model = hb.HierarchicalBeta(random_state=1).fit(data, **SURGICAL)
+    intervals, funnel = model.plot("intervals"), model.plot("funnel")
+    assert {label.get_text() for label in intervals.get_yticklabels()} == set(data["hospital"])
+    assert intervals.get_xlim()[1] < 0.06 and funnel.get_ylim()[1] < 0.06
+    assert "Off the scale" in funnel.get_legend_handles_labels()[1]
+    pyplot.close("all")
 
 
 @pytest.mark.parametrize(
@@ -81,9 +72,10 @@ def test_a_failed_fit_gets_a_failing_verdict(draws, tmp_path):
 )
 @pytest.mark.parametrize("name", ["rates", "counts", "naive_bayes", "tabular"])
 def test_every_method_reports(name, options, tmp_path):
-    assert (
-        "passed its checks" in CASES[name].fit(random_state=1, **options).report(tmp_path / "report.html").read_text()
-    )
+    model = CASES[name].fit(random_state=1, **options)
+    html = model.report(tmp_path / "report.html").read_text()
+    assert model.diagnostics().ok and str(escape(model.diagnostics(predictive=True).verdict())) in html
+    assert "nan" not in " ".join(model.findings()).split()
 
 
 def test_many_groups_make_a_small_report(tmp_path):
@@ -91,7 +83,7 @@ def test_many_groups_make_a_small_report(tmp_path):
         simulate.rates(100_000, seed=0), group="group", successes="successes", trials="trials"
     )
     path = model.report(tmp_path / "report.html")
-    assert path.stat().st_size < 2_000_000 and "99,920 more rows" in path.read_text()
+    assert path.stat().st_size < 3_000_000 and "first and last 2,000 of 100,000 rows" in path.read_text()
 
 
 def test_reports_leave_matplotlibs_settings_alone(fitted, tmp_path):

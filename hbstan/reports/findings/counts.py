@@ -72,14 +72,11 @@ def _likeliest_number(chances: pd.Series, noun: str) -> str:
 
 def _largest_kinds(fit: GroupedFit) -> list[tuple[int, str]]:
     """Each one's position, and a clause that names it and its members."""
-    sizes = np.bincount(fit.partition)
-    return [
-        (
-            position,
-            f"Kind {name(fit.kind_labels[position])} holds {members(fit.groups[fit.partition == position], fit.groups.name, 3)}",
-        )
-        for position in np.argsort(-sizes, kind="stable")[: min(_MOST_KINDS_DESCRIBED, np.count_nonzero(sizes))]
-    ]
+    sizes, described = np.bincount(fit.partition), []
+    for position in np.argsort(-sizes, kind="stable")[: min(_MOST_KINDS_DESCRIBED, np.count_nonzero(sizes))]:
+        groups = members(fit.groups[fit.partition == position], fit.groups.name, 3)
+        described.append((position, f"Kind {name(fit.kind_labels[position])} holds {groups}"))
+    return described
 
 
 def of_objects(fit: GroupedFit, summary: pd.DataFrame, n_categories: pd.Series | None) -> Findings:

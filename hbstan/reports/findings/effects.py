@@ -16,6 +16,11 @@ class Outcome:
     name: str
     ratio: str | None  # "odds" or "rate", if a coefficient is the log of a ratio
 
+    @property
+    def scale(self) -> str:
+        """What a coefficient is added to."""
+        return self.name if self.ratio is None else f"the log {self.ratio} of {self.name}"
+
     def change(self, row: pd.Series) -> str:
         values = np.array(ends(row), dtype=float)
         if self.ratio is None:

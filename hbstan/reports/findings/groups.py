@@ -50,12 +50,12 @@ def _estimate(standing: Standing, row: pd.Series, after: str = "") -> str:
 
 def _under_a_fixed_prior(standing: Standing) -> list[str]:
     groups, measure = standing.groups.sort_values("estimate"), standing.measure
-    highest, lowest = groups.iloc[-1], groups.iloc[0]
-    return [
-        f"The highest {measure.name} is {_estimate(standing, highest, measure.after)}, for {_named(standing, [highest.name])}.",
-        *[f"The lowest is {_estimate(standing, lowest)}, for {_named(standing, [lowest.name])}."] * (len(groups) > 1),
-        "Nothing is said of which groups are unusual, as the prior was not learnt from them.",
+    extremes = {"highest": groups.iloc[-1], "lowest": groups.iloc[0]} if len(groups) > 1 else {"only": groups.iloc[0]}
+    sentences = [
+        f"The {side} {measure.name} is {_estimate(standing, row, measure.after)}, for {_named(standing, [row.name])}."
+        for side, row in extremes.items()
     ]
+    return [*sentences, "Nothing is said of which groups are unusual, as the prior was not learnt from them."]
 
 
 def _typical(fit: GroupsFit, standing: Standing) -> str:

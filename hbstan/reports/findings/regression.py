@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # neither model needs to import the other
 
 
 def of_formula(fit: MultilevelFit) -> Findings:
-    design, outcome = fit.design, _outcome(fit)
+    design, outcome = fit.design, outcome_of(fit)
     terms = [term for term in design.shared.names if term != INTERCEPT]
     # With no intercept, a level's coefficient is not a comparison with the first level.
     referenced = design.features.levels if INTERCEPT in design.shared.names else {}
@@ -37,7 +37,7 @@ def of_formula(fit: MultilevelFit) -> Findings:
     return Findings(title, sentences, "intervals" if design.varying and not terms else "coefficients")
 
 
-def _outcome(fit: MultilevelFit) -> Outcome:
+def outcome_of(fit: MultilevelFit) -> Outcome:
     response, success = fit.design.formula.response.name, fit.columns["success_value"]
     if fit.levels is not None:
         return Outcome(f"a higher {response}", "odds")
