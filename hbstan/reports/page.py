@@ -21,7 +21,6 @@ from hbstan.reports.plot_sets import Plots
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _SECTIONS = {"reliability": "checks", "confusion": "checks", "prior_posterior": "priors", "trace": "sampler"}
-_LEFT_TO_PLOT = ("shrinkage", "ranks")  # the plot of intervals shows both
 _WORST_MIXED = 12
 
 
@@ -68,7 +67,7 @@ def write(path: PathLike, content: Content) -> None:
             tables=shown(content.tables),
             checks=shown(content.checks),
             convergence=shown({"The quantities that mixed worst": worst_first}),
-            figures=_figures_by_section(content.plots, content.heading.findings.figure),
+            figures=_figures_by_section(content.plots, content.heading.findings),
             options={name: repr(value)[:300] for name, value in content.options.items()},
             columns={name: repr(value)[:2000] for name, value in content.columns.items() if value not in (None, [])},
             software=f"{packages}, Python {platform.python_version()} on {platform.system()} {platform.machine()}",
@@ -81,11 +80,11 @@ def write(path: PathLike, content: Content) -> None:
         scratch.write_text(html, encoding="utf-8", errors="replace")
 
 
-def _figures_by_section(plots: Plots, lead: str) -> dict[str, list[Any]]:
+def _figures_by_section(plots: Plots, findings: Findings) -> dict[str, list[Any]]:
     figures: dict[str, list[Any]] = {section: [] for section in ("lead", "more", *_SECTIONS.values())}
     for name, draw in plots.items():
-        if name not in _LEFT_TO_PLOT:
-            figures["lead" if name == lead else _SECTIONS.get(name, "more")].append(image(name, draw))
+        if name not in findings.unreported:
+            figures["lead" if name == findings.figure else _SECTIONS.get(name, "more")].append(image(name, draw))
     return figures
 
 

@@ -224,9 +224,13 @@ class GroupedFit(Fit):
         rows = np.arange(len(self.groups)) if groups is None else labels.positions_of(self.groups, groups)
         return pd.DataFrame(partitions.together(self.kinds.assignment[:, rows]), self.groups[rows], self.groups[rows])
 
+    @cached_property
+    def _lasting_counts(self) -> Array:
+        return partitions.lasting_counts(self.kinds.assignment, self.partition, LEAST_KIND_SHARE)
+
     def _kind_counts(self, min_share: float | None) -> Array:
         if min_share is None:
-            return partitions.lasting_counts(self.kinds.assignment, self.partition, LEAST_KIND_SHARE)
+            return self._lasting_counts
         return partitions.part_counts(self.kinds.assignment, min_share * self.learns_kinds)
 
     def n_kinds(self, min_share: float | None = None) -> pd.Series:

@@ -8,3 +8,4 @@ class Findings:
     title: str  # of the report, unless the user gives one
     sentences: list[str]
     figure: str  # the name of the plot that answers the question
+    unreported: tuple[str, ...] = ()  # plots that add too little to be on the page

@@ -30,8 +30,12 @@ def of_bags(fit: GroupedFit) -> Findings:
             f"{opening}. Its largest shares are {_commonest(shares[position], fit.levels[0])}."
             for position, opening in _largest_kinds(fit)
         ]
-    figure = "base" if fit.shown_kinds is None else "kinds"
-    return Findings(capitalised(f"{'counts' if level == 'level' else level} by {group}"), sentences, figure)
+    title = capitalised(f"{'counts' if level == 'level' else level} by {group}")
+    return (
+        Findings(title, sentences, "base")
+        if fit.shown_kinds is None
+        else Findings(title, sentences, "kinds", ("base",))
+    )
 
 
 def _commonest(shares: np.ndarray, levels: pd.Index) -> str:

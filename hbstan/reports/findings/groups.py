@@ -15,23 +15,30 @@ from hbstan.reports.standing import ABOVE, BELOW, Standing
 
 
 def groups_findings(fit: GroupsFit, standing: Standing) -> Findings:
-    *outer, _ = tiers = fit.groups.columns.group
+    tiers, is_named = fit.groups.columns.group, len(standing.groups) <= MOST_NAMED_ROWS
     title = capitalised(f"{fit.groups.columns.outcome_name()} by {joined(list(map(str, tiers)))}")
-    figure = "intervals" if len(standing.groups) <= MOST_NAMED_ROWS else "funnel"
-    figure = f"intervals by {standing.leading_tier}" if standing.leading_tier in outer else figure
     if not fit.uses_outcomes or not standing.groups["raw"].count():
-        return Findings(title, ["No outcomes were used, so these results show the prior alone."], "intervals")
-    if not standing.is_pooled:
-        return Findings(title, _under_a_fixed_prior(standing), figure)
-    sentences = [
+        sentences = ["No outcomes were used, so these results show the prior alone."]
+        return Findings(title, sentences, "intervals", ("shrinkage", "ranks", "funnel"))
+    figure = "intervals" if is_named else "funnel"
+    if standing.leading_tier != tiers[-1]:
+        figure = f"intervals by {standing.leading_tier}"
+    # Named intervals show both the shrinkage and the order. Unnamed ones say less than the funnel does.
+    unreported = ("shrinkage", "ranks", *["intervals"] * (not is_named))
+    sentences = _pooled(fit, standing) if standing.is_pooled else _under_a_fixed_prior(standing)
+    return Findings(title, sentences, figure, unreported)
+
+
+def _pooled(fit: GroupsFit, standing: Standing) -> list[str]:
+    tiers = fit.groups.columns.group
+    return [
         _typical(fit, standing),
         *_variation(fit, standing),
         *_outliers(fit, standing),
-        *(sentence for by in outer or tiers for sentence in _apart_from_typical(fit, standing, by)),
+        *(sentence for by in tiers[:-1] or tiers for sentence in _apart_from_typical(fit, standing, by)),
         *_only_seeming(fit, standing),
         *_covariates(fit, standing),
     ]
-    return Findings(title, sentences, figure)
 
 
 def _each(fit: GroupsFit) -> str:
