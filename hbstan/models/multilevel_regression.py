@@ -21,7 +21,7 @@ from hbstan.regression.multilevel.specification import MultilevelOptions, Specif
 from hbstan.reports import plots
 from hbstan.reports.findings import Findings
 from hbstan.reports.findings.regression import of_formula, outcome_of
-from hbstan.reports.plot_sets import Plots
+from hbstan.reports.plot_sets import Plots, of_coefficients
 from hbstan.saving import codec
 from hbstan.tables import frames
 
@@ -361,5 +361,5 @@ class MultilevelRegression(Model[MultilevelFit]):
 
         slopes = self.summary().filter(items=self._fit.design.shared.names, axis=0).drop(INTERCEPT, errors="ignore")
         shown, label = slopes if len(slopes) else self.summary(), f"Effect on {outcome_of(self._fit).scale}"
-        drawn: Plots = {"coefficients": lambda ax: plots.coefficients(shown, label, ax=ax)}
+        drawn = of_coefficients(lambda: shown, self._fit.design.features, label)
         return drawn | ({"intervals": effects} if self._fit.design.group_names else {})

@@ -17,7 +17,7 @@ from hbstan.regression.softmax.evidence import of_softmax
 from hbstan.regression.softmax.fit import DEFAULT_SCALE, SoftmaxFit, fit_softmax_regression
 from hbstan.regression.softmax.problem import INTERCEPT_SCALE
 from hbstan.regression.softmax.words import SparseSoftmaxFit, fit_sparse_softmax, stays_sparse
-from hbstan.reports import plot_sets, plots
+from hbstan.reports import plot_sets
 from hbstan.reports.findings import Findings
 from hbstan.reports.findings.classifiers import of_classifier, telling_terms
 from hbstan.reports.plot_sets import Plots
@@ -197,16 +197,20 @@ class SoftmaxRegression(Classifier[SoftmaxFit]):
         return of_classifier(self._fit, reasons, "coefficients" if reasons else "confusion")
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return {
-            "Log odds" if len(self.classes_) == 2 else "Coefficients, centred over the classes": self.summary(),
-            "Prior scales": self.population(),
-        }
+        title = (
+            f"Log odds of {self.classes_[1]}" if len(self.classes_) == 2 else "Coefficients, centred over the classes"
+        )
+        return {title: self._reported_coefficients(), "Prior scales": self.population()}
+
+    def _reported_coefficients(self) -> pd.DataFrame:
+        """Two classes read as a logistic regression, with no rows for the reference levels."""
+        table = self.summary()
+        return table[table["mean"] != 0].droplevel("class") if len(self.classes_) == 2 else table
 
     def _plots(self) -> Plots:
-        def coefficients(ax: Any) -> Any:
-            table = self.summary().drop("intercept", level="term")
-            if len(self.classes_) > 2:
-                return plots.coefficients(table, ax=ax)
-            return plots.coefficients(table.droplevel("class"), f"Effect on the log odds of {self.classes_[1]}", ax=ax)
+        def slopes() -> pd.DataFrame:
+            table = self._reported_coefficients()
+            return table[table.index.get_level_values("term") != "intercept"]
 
-        return {"coefficients": coefficients, **plot_sets.of_held_out(self._fit)}
+        label = f"Effect on the log odds of {self.classes_[1]}" if len(self.classes_) == 2 else "Coefficient"
+        return plot_sets.of_coefficients(slopes, self._fit.encoding, label) | plot_sets.of_held_out(self._fit)

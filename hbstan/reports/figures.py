@@ -25,7 +25,8 @@ _CAPTIONS = {
     "prior_posterior": "A posterior much like the prior means that the data say little about this.",
     "base": "How common each level is in a typical group, with 95% intervals.",
     "kinds": "How common each level is in a typical group of each kind.",
-    "concentration": "A low concentration means that groups differ a lot; a high one, that they are alike.",
+    "concentration": "A low concentration means that a group or class keeps to a few levels of its own. A high one "
+    "means that it follows the common shares.",
     "same_kind": "How probable it is that two groups are of one kind.",
     "same_category": "How probable it is that two objects are in one category.",
     "rule": "A low temperature favours the likeliest option; the lapse rate is the share of guesses.",

@@ -13,17 +13,17 @@ from hbstan.pooling.groups.fit import GroupsFit
 from hbstan.pooling.groups.learning import GroupOptions
 from hbstan.reports import plots
 from hbstan.reports.axes import GREY, axis_label, legend_above, sample_note
-from hbstan.reports.findings.words import capitalised
+from hbstan.reports.findings.words import capitalised, listed
 from hbstan.reports.plot_sets import Plots
 from hbstan.reports.standing import HIGH, LOW, Standing, standing_of
 
 
 def tables(fit: GroupsFit, options: GroupOptions) -> dict[str, pd.DataFrame]:
     standing = standing_of(fit, options)
-    title = f"{capitalised(standing.measure.name)}{standing.measure.units} by {{}}, highest first"
-    by_tier = {title.format(by): _table(fit, standing, by) for by in list(standing.tiers)[::-1]}
-    lead = title.format(standing.leading_tier)
-    return {lead: by_tier[lead]} | by_tier | {"Population": standing.population}
+    measure, titled = capitalised(standing.measure.name) + standing.measure.units, {}
+    for by in dict.fromkeys([standing.leading_tier, *reversed(standing.tiers)]):
+        titled[f"{measure} by {listed(standing.tiers[by].index.names)}, highest first"] = _table(fit, standing, by)
+    return titled | {"Population": standing.population}
 
 
 def _table(fit: GroupsFit, standing: Standing, by: Any) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from hbstan.tables.spreadsheets import flat, write_delimited
 MOST_ROWS = 4000
 _MOST_CELLS = 40_000
 _MOST_CSV_CELLS = 150_000
+_PHONE_CHARACTERS, _PAGE_CHARACTERS, _WRAPPED_LABEL = 44, 100, 20
 _KEY = {
     "raw": "from its own data alone",
     "estimate": "allowing for chance, by learning from the others",
@@ -42,6 +43,15 @@ class PageTable:
     key: dict[str, str]
     csv: str  # as a data URL
     csv_rows: int
+
+    @property
+    def breadth(self) -> str:
+        """Whether the columns sit side by side on a phone ("narrow"), only on a page, or not even there ("wide")."""
+        widths = [max(map(len, texts)) + 1 for texts in zip(self.columns, *self.rows)]
+        characters = sum(min(width, _WRAPPED_LABEL) for width in widths[: self.labels]) + sum(widths[self.labels :])
+        if characters <= _PHONE_CHARACTERS and max(map(len, self.columns)) <= _WRAPPED_LABEL:
+            return "narrow"
+        return "wide" if characters > _PAGE_CHARACTERS else ""
 
     @property
     def file_name(self) -> str:

@@ -19,8 +19,10 @@ if TYPE_CHECKING:  # a model of rates needs none of these, and they are slow to 
     from hbstan.classification.fit import ClassifierFit
     from hbstan.pooling.features.tables import FeatureTables
     from hbstan.pooling.kinds.fit import GroupedFit
+    from hbstan.tables.features import Features
 
 _TRACED_DRAWS = 250
+_UNLIKE_UNITS = 20
 _MOST_LEVELS_OF_KINDS = 10
 
 Plots = dict[str, Callable[[Any], Any]]
@@ -72,6 +74,20 @@ def of_kinds(fit: GroupedFit, prior: CountPrior) -> Plots:
             fit.concentrations(0.95), "Concentration", log=True, sort=False, ax=ax
         )
     }
+
+
+def of_coefficients(summary: Callable[[], pd.DataFrame], features: Features, label: str) -> Plots:
+    """Where features' units are so unlike that one coefficient would squash the rest, each is per sd of its feature."""
+
+    def draw(ax: Any) -> Any:
+        table = summary()[["mean", "sd", "lower", "upper"]]
+        spreads = dict(zip(map(str, features.numeric), np.nan_to_num(features.spread, posinf=1)))
+        spread = np.array([spreads.get(term, 1) for term in table.index.get_level_values("term")])
+        if not len(spread) or spread.max() < _UNLIKE_UNITS * spread.min():
+            return plots.coefficients(table, label, ax=ax)
+        return plots.coefficients(table.mul(spread, axis=0), f"{label}, per sd of each measurement", ax=ax)
+
+    return {"coefficients": draw}
 
 
 def of_features(tables: FeatureTables) -> Plots:

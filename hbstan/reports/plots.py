@@ -171,7 +171,9 @@ def prior_posterior(prior: Array, posterior: Array, label: str, *, ax: Any = Non
     ax = prepared(ax, height=2.8)
     for draws, name, colour in ((prior, "Prior", ORANGE), (posterior, "Posterior", BLUE)):
         logs = np.log10(draws.clip(1e-100, 1e100))
-        heights, edges = np.histogram(logs, 40, np.quantile(logs, [0.005, 0.995]).tolist())
+        heights, edges = np.histogram(
+            logs, 40, np.quantile(logs, [0.02, 0.98] if name == "Prior" else [0.005, 0.995]).tolist()
+        )
         ax.stairs(
             heights / heights.max(),
             10**edges,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from hbstan.reports.findings import Findings
 from hbstan.reports.findings.effects import Outcome, clearest, comparisons_of, effect_sentences
-from hbstan.reports.findings.words import MOST_NAMED, PERCENT, counted, listed, members, name
+from hbstan.reports.findings.words import MOST_NAMED, PERCENT, counted, joined, listed, members, name, quoted
 
 if TYPE_CHECKING:
     from hbstan.classification.fit import ClassifierFit
@@ -76,11 +76,11 @@ def telling_features(summary: pd.DataFrame) -> list[str]:
 
 
 def telling_words(summary: pd.DataFrame) -> list[str]:
-    by_class = list(summary[summary["ratio"] > 1].groupby(level="class", sort=False))
-    return [
-        f"The words that point most to {_class(label)} are {listed(words.index.get_level_values('word')[:MOST_NAMED])}."
-        for label, words in by_class[:3]
-    ]
+    sentences = []
+    for label, words in list(summary[summary["ratio"] > 1].groupby(level="class", sort=False))[:3]:
+        telling = joined(list(map(quoted, words.index.get_level_values("word")[:MOST_NAMED])))
+        sentences.append(f"The words that point most to {_class(label)} are {telling}.")
+    return sentences
 
 
 def strongest_inputs(summary: pd.DataFrame) -> list[str]:

@@ -7,7 +7,18 @@ import numpy as np
 import pandas as pd
 
 from hbstan.reports.findings import Findings
-from hbstan.reports.findings.words import PERCENT, PLAIN, capitalised, counted, ends, joined, listed, members, name
+from hbstan.reports.findings.words import (
+    PERCENT,
+    PLAIN,
+    capitalised,
+    counted,
+    ends,
+    joined,
+    listed,
+    members,
+    name,
+    quoted,
+)
 
 if TYPE_CHECKING:
     from hbstan.pooling.kinds.fit import GroupedFit
@@ -39,7 +50,7 @@ def of_bags(fit: GroupedFit) -> Findings:
 
 
 def _commonest(shares: np.ndarray, levels: pd.Index) -> str:
-    return joined([f"{PERCENT.number(shares[at])} for {name(levels[at])}" for at in np.argsort(-shares)[:3]])
+    return joined([f"{PERCENT.number(shares[at])} for {quoted(levels[at])}" for at in np.argsort(-shares)[:3]])
 
 
 def _likeness(fit: GroupedFit, group: str) -> list[str]:

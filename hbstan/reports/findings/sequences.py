@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from hbstan.reports.findings import Findings
-from hbstan.reports.findings.words import PERCENT, PLAIN, ends, joined, name
+from hbstan.reports.findings.words import PERCENT, PLAIN, ends, joined, name, quoted
 
 
 def of_ngrams(scores: pd.Series, first_tokens: pd.Series, order: int) -> Findings:
     """From the leave-one-out scores, and the probabilities of a sequence's first token."""
-    openings = [f"{name(token)} ({PERCENT.number(chance)})" for token, chance in first_tokens.nlargest(3).items()]
+    openings = [f"{quoted(token)} ({PERCENT.number(chance)})" for token, chance in first_tokens.nlargest(3).items()]
     sentences = [
         "Before a token that was left out of its fit, the model is as unsure as if among "
         f"{PLAIN.number(scores['perplexity'])} equally likely ones. "

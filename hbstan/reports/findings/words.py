@@ -55,6 +55,11 @@ def name(label: Any) -> str:
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
 
 
+def quoted(label: Any) -> str:
+    """For a label that may be an ordinary word, such as "the"."""
+    return f'"{name(label)}"'
+
+
 def listed(labels: Iterable[Any], most: int = MOST_NAMED) -> str:
     """Such as "A, B and 7 more"."""
     every = list(labels)
