@@ -2,31 +2,79 @@ import doctest
 import inspect
 import re
 import shlex
-from pathlib import Path
 from typing import Any
 
-import api_reference
 import pytest
-from case_studies import STUDIES
-from matplotlib import pyplot
-from studies.page import Page
+import refresh_docs
+import staleness
+from refresh_docs import LONG_STUDIES, PAGES, ROOT, Output
 
 import hbstan as hb
 from hbstan.models import MODULES
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_STUDIES = ("small_areas", "solids", "xor")
+UNTESTED_STUDIES = ("austen", "diagnosis", "domains", *LONG_STUDIES)
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
-def test_python_examples(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
-    pyplot.close("all")
+@pytest.fixture(scope="module")
+def kernel(programs):
+    with refresh_docs.kernel() as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] if page.stem in SLOW_STUDIES else [])
+        for page in PAGES
+        if refresh_docs.examples(page) and page.stem not in UNTESTED_STUDIES
+    ],
+)
+def test_pages_show_what_their_code_gives(page, kernel):
+    assert not staleness.stale(page, kernel), f"run python scripts/refresh_docs.py {page.relative_to(ROOT)}"
+
+
+def test_a_page_is_stale_when_its_results_change_but_not_when_its_draws_do(kernel, tmp_path):
+    code = """
+import numpy as np
+from matplotlib import pyplot
+random_state=1
+print("mean", round(np.random.default_rng(random_state).normal(5, 1, 4000).mean(), 3))
+pyplot.figure(figsize=(1, 1)).subplots().bar([0, 1], [1, 2]);
+"""
+    page = tmp_path / "page.md"
+    page.write_text(f"Before.\n\n```python{code}```\n\n![Bars](bars.png)\n\nAfter.\n")
+    refresh_docs.write(page, refresh_docs.run(page, kernel))
+    fresh = page.read_text()
+    assert re.search(r"```\n\n```text\nmean [\d.]+\n```\n\n!\[Bars\]\(bars.png\)\n\nAfter", fresh)
+
+    other_draws = range(11, 20)
+    assert staleness.stale(page, kernel, other_draws[:1]) and not staleness.stale(page, kernel, other_draws)
+    for old, new in [("normal(5,", "normal(5.3,"), ('"mean"', '"median"'), ("[1, 2]", "[2, 1]")]:
+        page.write_text(fresh.replace(old, new))
+        assert staleness.stale(page, kernel), new
+
+
+@pytest.mark.parametrize(
+    ("shown", "runs", "agrees"),
+    [
+        ("A 0.047", ["A   0.048"], True),
+        ("A 0.047", ["A 0.049", "A 0.049"], False),
+        ("A 0.047", ["A 0.050", "A 0.052"], True),
+        ("A 0.047", ["A -0.047"], False),
+        ("A 0.047", ["B 0.047"], False),
+        ("-0.0 and 1,000", ["0.0 and 999"], True),
+        ("2.0e-05", ["2.0e-04"], False),
+        ("vote_1", ["vote_2"], False),
+        ("A 1", ["A 1\nB 2"], False),
+    ],
+)
+def test_numbers_may_differ_by_rounding_and_scatter_and_words_not_at_all(shown, runs, agrees):
+    assert bool(staleness.differences(Output(shown, []), [Output(text, []) for text in runs])) is not agrees
 
 
 def test_shell_examples(cli, tmp_path, monkeypatch):
@@ -47,22 +95,14 @@ def test_docstring_examples(name):
 
 
 def test_links_lead_somewhere():
-    for page in [*PAGES, *(ROOT / "docs" / "studies").glob("*.md")]:
+    for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
 
 
-def test_the_api_reference_is_current():
-    assert api_reference.PAGE.read_text(encoding="utf-8") == api_reference.reference()
-
-
-@pytest.mark.parametrize(
-    "name", ["rats", "baseball", "marbles", "shape_bias", "digits", "alligators", "flux", "improving"]
-)
-def test_quick_case_studies(name, tmp_path):
-    page = Page(tmp_path, name)
-    STUDIES[name](page)
-    assert "| --- |" in page.write(STUDIES[name].__doc__).read_text() and (tmp_path / f"{name}_1.png").exists()
+def test_every_model_can_be_found_from_its_table():
+    guide = (ROOT / "docs" / "which-model.md").read_text(encoding="utf-8")
+    assert [name for name in MODULES if f"[`{name}`](" not in guide] == []
 
 
 @pytest.mark.parametrize("name", MODULES)

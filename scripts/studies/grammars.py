@@ -1,12 +1,10 @@
-"""A case study of choosing between grammars."""
+"""The simulations of docs/studies/phrase_structure.md, which a slow test repeats with another seed."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import simulate
-from studies.page import COLOURS, Page
 
 import hbstan as hb
 
@@ -25,12 +23,6 @@ Prefix -> 'p' | Opening 'x'
 Ss -> 's' Ss | 'x'
 Ts -> 't' Ts |
 """
-PROBES = {
-    "is the boy happy": "aux det n adj",
-    "the boy who is reading is happy": "det n comp aux part aux adj",
-    "is the boy who is reading happy": "aux det n comp aux part adj",
-    "is the boy who reading is happy (wrong)": "aux det n comp part aux adj",
-}
 QUESTIONS = {
     "the main clause's auxiliary (right)": "aux det N comp aux Pred Pred",
     "the first auxiliary (wrong)": "aux det N comp Pred aux Pred",
@@ -73,21 +65,14 @@ def contest(corpora: list[Sentences], phrase_rules: str) -> pd.DataFrame:
     return table.sub(table.max(axis=1), axis=0)
 
 
-def _with_winners(simulations: list[pd.DataFrame]) -> pd.DataFrame:
+def with_winners(simulations: list[pd.DataFrame]) -> pd.DataFrame:
     """The first simulation's scores, and how often each grammar won over them all."""
     winners = zip(*(table.idxmax(axis=1) for table in simulations))
     tallies = [", ".join(f"{name} {count}" for name, count in Counter(each).most_common()) for each in winners]
     return simulations[0].round().astype(int).assign(**{f"wins in {len(simulations)} simulations": tallies})
 
 
-def _plotted(scores: pd.DataFrame) -> Any:
-    ax = scores.plot(style="o-", color=COLOURS, logx=True, xlabel="Sentence types (simulated)")
-    ax.set(ylabel="Log posterior, less the winner's", yscale="symlog", ylim=(2 * scores.min(axis=None), 0.5))
-    ax.legend(frameon=False)
-    return ax
-
-
-def _allowed(grammars: dict[str, hb.Grammar], sentences: Sentences) -> pd.DataFrame:
+def allowed(grammars: dict[str, hb.Grammar], sentences: Sentences) -> pd.DataFrame:
     return pd.DataFrame({name: np.isfinite(model.log_probability(sentences)) for name, model in grammars.items()})
 
 
@@ -95,48 +80,5 @@ def questions_allowed(grammars: dict[str, hb.Grammar]) -> pd.DataFrame:
     rows = {}
     for name, form in QUESTIONS.items():
         questions = simulate.sentences({"Question": {form: 1}} | simulate.CHILD_DIRECTED, 1000, seed=0)
-        rows[name] = (100 * _allowed(grammars, questions).mean()).round().astype(int)
+        rows[name] = (100 * allowed(grammars, questions).mean()).round().astype(int)
     return pd.DataFrame(rows).T.rename_axis("fronting")
-
-
-def phrase_structure(page: Page) -> None:
-    """Can a learner tell that language has phrase structure?
-
-    Perfors, Tenenbaum and Regier (2011) let a flat list, regular grammars and context-free grammars compete to explain
-    speech to children. This study follows that design on **simulated** sentences, written as parts of speech: 20,000
-    from an invented context-free grammar, less any question with an embedded clause. Each corpus holds the sentence
-    types that occur at least 500, 200, 100, 50 or 10 times, or at all.
-
-    The flat list wins on the smallest corpus, regular and context-free grammars are close on the next two, and the
-    context-free one wins after that. It alone allows every complex question while refusing those that move the wrong
-    auxiliary, though the corpus has neither. The control is the Reber grammar, which is regular. Its rival allows
-    exactly the same sentences through phrases, and loses once there are about 30 types.
-
-    It differs from the paper in these ways. The paper's side is from memory, and was not checked against its text.
-
-    - The paper's corpus is real. Here the context-free rival is the grammar that made the corpus, less the rules that
-      are not needed. So this shows that the method finds phrase structure where there is some, and not that
-      English has it.
-    - The regular rival comes from a greedy search, so a better one may exist.
-    - In the paper only context-free grammars parse complex questions. Here the regular one merges states so freely
-      that it allows many, right or wrong.
-    - Rule probabilities are integrated out under Dirichlet priors, and every type of grammar has the same prior.
-    """
-    simulations = [contest(child_directed(seed), PHRASES) for seed in range(SIMULATIONS)]
-    caption = "Each grammar's log posterior in the first simulation, less the winner's:"
-    page.table(f"**Simulated child-directed speech.** {caption}", _with_winners(simulations))
-    page.figure("The winner as the corpus grows", _plotted(simulations[0]))
-
-    grammars = rivals(child_directed(0)[-1], PHRASES)
-    allowed = _allowed(grammars, [tags.split() for tags in PROBES.values()]).set_axis(list(PROBES))
-    page.table("What the grammars of that largest corpus allow:", allowed.map({True: "yes", False: "no"}.get))
-    page.table(
-        "The percentage that they allow of 1,000 simulated questions whose subject holds a relative clause:",
-        questions_allowed(grammars),
-    )
-
-    simulations = [contest(controls(seed), REBER_IN_PHRASES) for seed in range(SIMULATIONS)]
-    page.table(f"**The control, simulated from a regular grammar.** {caption}", _with_winners(simulations))
-
-
-STUDIES = (phrase_structure,)
