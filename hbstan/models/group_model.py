@@ -396,7 +396,7 @@ class GroupModel(Model[GroupsFit]):
 
     @result
     def to_arviz(self, *, groups: Groups | None = None, log_likelihood: bool = False) -> "DataTree":
-        """An ArviZ DataTree. `groups` (labels, or True for all) adds their `rate`s or `mean`s.
+        """An ArviZ DataTree. `groups` (labels, or True for all) adds each one's `rate` or `mean`.
 
         `log_likelihood` has one entry per group with data, its own value integrated out, so ArviZ's `loo` and
         `compare` leave out whole groups.
