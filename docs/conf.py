@@ -25,9 +25,13 @@ myst_heading_anchors = 3
 default_role = "code"
 highlight_language = "none"
 autodoc_typehints = "none"
+napoleon_attr_annotations = False
+strip_signature_backslash = True  # or `seed_` loses its underscore
 napoleon_use_ivar = True
 napoleon_use_rtype = False
 html_theme = "furo"
+html_static_path = ["static"]
+html_css_files = ["site.css"]
 html_show_copyright = False
 
 
@@ -44,6 +48,12 @@ def _add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] += _contents("*", ":glob:")
 
 
+def _is_inherited_from_elsewhere(app: Sphinx, what: str, name: str, member: object, *_: object) -> bool | None:
+    """Such as scikit-learn's `set_fit_request`. None leaves the decision to autodoc."""
+    home = getattr(member, "__module__", None) or "builtins"
+    return True if callable(member) and not home.startswith("hbstan") else None
+
+
 def _add_index(app: Sphinx, error: Exception | None) -> None:
     if error is None:
         shutil.copy(Path(app.outdir, "README.html"), Path(app.outdir, "index.html"))
@@ -51,4 +61,5 @@ def _add_index(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", _add_navigation)
+    app.connect("autodoc-skip-member", _is_inherited_from_elsewhere)
     app.connect("build-finished", _add_index)
