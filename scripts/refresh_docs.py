@@ -33,16 +33,20 @@ _EXAMPLE = re.compile(
     r"(?P<pictures>(?:\n!\[.*\]\(.*\)\n)*)",
     re.MULTILINE,
 )
-_NEW_PAGE = """
-%reset -f
+_SET_UP = """
 %matplotlib inline
-import os, sys, warnings, hbstan, pandas
-os.chdir({folder!r})
+import sys, warnings, hbstan, pandas
 sys.path.append({scripts!r})
 pandas.set_option("display.width", 120, "display.max_columns", 20, "display.max_colwidth", 80)
 for category in (hbstan.ConvergenceWarning, hbstan.DataWarning, RuntimeWarning):
     warnings.simplefilter("error", category)
-%reset -f
+"""
+# %reset would clear the names too, but takes longer than most pages do.
+_START_IN = """
+import os
+os.chdir({folder!r})
+for _name in get_ipython().run_line_magic("who_ls", ""):
+    del globals()[_name]
 """
 _COMMAND = """
 import subprocess, sys
@@ -86,6 +90,7 @@ def kernel() -> Iterator[NotebookClient]:
     manager = AsyncKernelManager(kernel_spec_manager=specs, transport_encryption="auto")
     client = NotebookClient(new_notebook(), manager)
     with client.setup_kernel(cleanup_kc=True):
+        _execute(client, _SET_UP.format(scripts=str(ROOT / "scripts")))
         yield client
 
 
@@ -93,7 +98,7 @@ def run(page: Path, client: NotebookClient, seed: int = 1) -> list[Output]:
     """Each example's output, from an empty namespace and folder. `seed` replaces the page's seeds of 1."""
     outputs = []
     with tempfile.TemporaryDirectory() as folder:
-        _execute(client, _NEW_PAGE.format(folder=folder, scripts=str(ROOT / "scripts")))
+        _execute(client, _START_IN.format(folder=folder))
         for example in examples(page):
             code = re.sub(r"(random_state=|--seed )1\b", rf"\g<1>{seed}", example.code)
             if example.is_command:
@@ -101,7 +106,7 @@ def run(page: Path, client: NotebookClient, seed: int = 1) -> list[Output]:
             outputs.append(_execute(client, code))
             if len(outputs[-1].pictures) != len(example.picture_paths):
                 raise ValueError(f"In {page}, put one image link after this block for each figure it draws:\n{code}")
-        _execute(client, f"import os; os.chdir({str(ROOT)!r})")
+        _execute(client, _START_IN.format(folder=str(ROOT)))  # out of the folder before it is removed
     return outputs
 
 
