@@ -12,7 +12,7 @@ from refresh_docs import LONG_STUDIES, PAGES, ROOT, Output
 import hbstan as hb
 from hbstan.models import MODULES
 
-SLOW_STUDIES = ("small_areas", "solids", "xor")
+SLOW_STUDIES = ("digits", "flux", "marbles", "small_areas", "solids", "xor")
 UNTESTED_STUDIES = ("austen", "diagnosis", "domains", *LONG_STUDIES)
 
 
