@@ -12,8 +12,8 @@ from refresh_docs import LONG_STUDIES, PAGES, ROOT, Output
 import hbstan as hb
 from hbstan.models import MODULES
 
-SLOW_STUDIES = ("digits", "flux", "marbles", "small_areas", "solids", "xor")
-UNTESTED_STUDIES = ("austen", "diagnosis", "domains", *LONG_STUDIES)
+SLOW_STUDIES = ("digits", "flux", "marbles", "small_areas", "xor")
+UNTESTED_STUDIES = ("austen", "diagnosis", "domains", "solids", *LONG_STUDIES)
 
 
 def blocks(page, language):
