@@ -117,8 +117,8 @@ def funnel(summary: pd.DataFrame, limits: pd.DataFrame | None = None, *, of: int
     margin = 0.04 * (high - low) or 1
     ax.set_ylim(low - margin, high + 2 * margin)
     raw = "Raw mean" if "se" in summary else "Raw rate"
-    label = {"raw": raw, "raw_ratio": "Observed over expected", "raw_difference": "Raw mean, less that expected"}
-    _by_size(ax, size, label[str(point.name)], sample_note(len(summary), of))
+    heights = {"raw": raw, "raw_ratio": "Observed over expected", "raw_difference": "Raw mean, less that expected"}
+    _by_size(ax, size, heights[str(point.name)], sample_note(len(summary), of))
     if marked.sum() <= _MOST_NAMED_POINTS:
         _name_points(ax, summary.index[marked], size.to_numpy()[marked], shown[marked])
     return ax
@@ -244,7 +244,7 @@ def reliability(table: pd.DataFrame, *, ax: Any = None) -> Any:
         table["predicted"], table["observed"], 2 * error, fmt="o-", color=BLUE, label="Held out, with 2 standard errors"
     )
     ax.set(xlabel="Predicted probability", ylabel="Observed frequency", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
-    ax.legend(frameon=False, loc="upper left")
+    legend_above(ax)
     return ax
 
 

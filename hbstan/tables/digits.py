@@ -35,7 +35,7 @@ def estimates_in(table: pd.DataFrame) -> list[Estimate]:
 
 def supported_places(table: pd.DataFrame, effective_draws: float) -> dict[int, Array]:
     """By column position, each cell's decimal places: negative for tens and hundreds, NaN if it has no interval."""
-    places = {}
+    places: dict[int, Array] = {}
     for each in estimates_in(table):
         centre, lower, upper = (table.iloc[:, at].to_numpy(float) for at in (each.centre, each.lower, each.upper))
         usual, at_upper = interval_places(centre, lower, upper, effective_draws)

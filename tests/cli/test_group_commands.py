@@ -63,7 +63,8 @@ def test_a_new_experiment_against_the_past_ones(table, cli, file, tmp_path):
     np.testing.assert_allclose(
         pd.read_csv(tmp_path / "past.csv")["se"], hb.log_lifts(hb.example("experiments_simulated"), **columns)["se"]
     )
-    assert "95% of groups lie from" in cli("means", tmp_path / "past.csv", *means, "--seed", 1, "--save", saved)[1]
+    printed = cli("means", tmp_path / "past.csv", *means, "--seed", 1, "--save", saved)[1]
+    assert printed.startswith("The fit passed") and printed.index("may range from") < printed.index("pooling")
     today = file("comparison,log_lift,se\ngreen,0.25,0.1\n")
     assert table("means", today, *means, "--prior", saved, "--seed", 1)["mean"].item() < 0.1
     assert (

@@ -53,7 +53,7 @@ def test_results(name, fitted):
     assert model.diagnostics().ok and len(model.diagnostics().table)
     assert (
         repr(model).startswith(CASES[name].model)
-        and "passed its checks" in repr(model)
+        and model.diagnostics(predictive=True).verdict() in repr(model)
         and "passed" in model._repr_html_()
     )
     assert len(model.summary()) and list(model.population()) == ["median", "lower", "upper"]
