@@ -49,6 +49,18 @@ def test_a_model_that_misses_the_data_says_so_in_every_headline(tmp_path):
         assert "DOES NOT SUIT THE DATA" in text and "passed its checks" not in text
 
 
+def test_rare_levels_raise_no_alarm_under_the_true_model():
+    """Only the levels that were seen are in the table."""
+    alarms = 0
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        shares = rng.dirichlet(50 * rng.dirichlet(np.ones(300)), 30)
+        counts = rng.multinomial(40, shares)
+        model = hb.DirichletMultinomial(random_state=seed).fit(pd.DataFrame(counts[:, counts.any(axis=0)]))
+        alarms += bool(model.diagnostics(predictive=True).misfits)
+    assert alarms <= 1  # each fit has at most a 3% chance
+
+
 def test_ordered_axes_keep_their_order(fitted):
     ax = fitted("ngram").plot("discount")
     assert [label.get_text() for label in ax.get_yticklabels()] == ["3", "2", "1"]

@@ -220,7 +220,8 @@ class Distributions:
             return {
                 "levels seen per group": (counts > 0).sum() / totals.size,
                 "largest share": largest.mean(),
-                "sd of shares": shares.std(axis=0).mean(),
+                # A level is known because it was seen, and a replicate may lack it. That biases a mean of sds.
+                "sd of shares": np.sqrt(shares.var(axis=0).mean()),
             }
 
         replicates = []
