@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from hbstan.budgets import CACHE_CELLS, MOST_THREADS, THREAD_CELLS
+from hbstan.machine import cores
 
 Array = NDArray[Any]
 FloatType = Any  # np.float32 or np.float64
@@ -45,7 +46,7 @@ def side_by_side[T](work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 @functools.cache
 def _workers(process: int) -> ThreadPoolExecutor:
     """One pool for each process, as a fork has none of its parent's threads."""
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS), _WORKER)
+    return ThreadPoolExecutor(min(cores(), MOST_THREADS), _WORKER)
 
 
 class _BlasLimit:

@@ -12,6 +12,7 @@ from pathlib import Path
 from hbstan.errors import HbstanError
 
 PathLike = str | os.PathLike[str]
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def bundled(folder: str) -> Path:
@@ -28,11 +29,20 @@ def cache_folder() -> Path:
 
 
 def is_out_of_room(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return isinstance(error, OSError) and error.errno in _OUT_OF_ROOM
+
+
+def says_out_of_room(output: str) -> bool:
+    """Of what another program printed."""
+    return any(os.strerror(code) in output for code in _OUT_OF_ROOM)
 
 
 def no_room() -> str:
     return f"The disk is full. Free some space, or set TMPDIR to a folder with more than {tempfile.gettempdir()} has."
+
+
+def no_room_to_build() -> str:
+    return f"The disk is full at {cache_folder()}. Free some space, or set HBSTAN_CACHE to a folder with 2 GB free."
 
 
 @contextmanager

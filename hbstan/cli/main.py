@@ -50,12 +50,8 @@ def _status_of(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace, cleanup: ExitStack) -> int:
-    if args.command == "setup":
-        from hbstan.engine.build import build_all
-
-        for program in build_all():
-            print(f"ready: {program}", flush=True)
-        return 0
+    if args.command in ("setup", "doctor"):
+        return getattr(importlib.import_module("hbstan.cli.installation"), args.command)()
     from hbstan.cli.session import Session
 
     if args.command == "report":

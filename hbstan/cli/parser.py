@@ -36,6 +36,7 @@ def build_parser() -> Parser:
         _update,
         _report,
         _setup,
+        _doctor,
     ):
         add(commands)
     for command in commands.choices.values():
@@ -347,3 +348,7 @@ def _report(commands: Any) -> None:
 
 def _setup(commands: Any) -> None:
     _command(commands, "setup", "Install CmdStan if need be, and build every program now.", "hbstan setup")
+
+
+def _doctor(commands: Any) -> None:
+    _command(commands, "doctor", "Say which programs and toolchain are in use, and what is wrong.", "hbstan doctor")

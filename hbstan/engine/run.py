@@ -5,12 +5,13 @@ than a small fit.
 """
 
 import json
+import math
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import stanio
 
+from hbstan import machine
 from hbstan.arrays import Array
 from hbstan.engine.build import executable
+from hbstan.engine.processes import Outcome, Workers, results, workers
 from hbstan.engine.progress import progress
-from hbstan.engine.signals import cleaning_up_first, signals_held
+from hbstan.engine.signals import cleaning_up_first
+from hbstan.engine.toolchain import program_environment
 from hbstan.errors import EngineError
 from hbstan.paths import is_out_of_room, no_room
 
@@ -31,6 +35,7 @@ Data = Mapping[str, Any]
 GENERATE_ONCE = "method=sample num_warmup=0 num_samples=1 adapt engaged=0 algorithm=fixed_param"
 _LEAST_FREE_BYTES = 2**16
 _LARGE_ARRAY = 500
+_KILLED = -9  # which is how Linux enforces a limit on memory
 
 
 def run(program: str | Path, method: str, data: Data, inits: Sequence[Data], seed: int) -> dict[str, Array]:
@@ -40,25 +45,60 @@ def run(program: str | Path, method: str, data: Data, inits: Sequence[Data], see
     in Stan's column-major order.
     """
     binary = executable(program)
-    with cleaning_up_first(), _scratch_folder() as folder, ExitStack() as cleanup:
+    with cleaning_up_first(), _scratch_folder() as folder:
         _write_json(folder / "data.json", data)
-        processes = []
-        for chain, init in enumerate(inits, start=1):
-            _write_json(folder / f"init{chain}.json", init)
-            arguments = (
-                f"id={chain} random seed={seed} data file=data.json init=init{chain}.json "
-                f"output file=chain{chain}.csv sig_figs=12 refresh=50 {method}"
-            )
-            with open(folder / f"chain{chain}.log", "wb") as log, signals_held():
-                process = subprocess.Popen(
-                    [binary, *arguments.split()], cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-                )
-                cleanup.callback(process.wait)
-                cleanup.callback(process.kill)
-            processes.append(process)
-        with progress("sampling", lambda: _fraction_done(folder, len(inits))):
-            chains = [_collect(process, folder, chain) for chain, process in enumerate(processes, start=1)]
-        return _by_variable(chains[0][0], np.stack([values for _, values in chains]))
+        chains = [_Chain(binary, folder, number, f"random seed={seed} {method}") for number in range(1, len(inits) + 1)]
+        for chain, init in zip(chains, inits):
+            _write_json(folder / f"init{chain.number}.json", init)
+        with progress("sampling", lambda: sum(chain.fraction_done for chain in chains) / len(chains)):
+            outputs = _outputs(chains)
+        return _by_variable(outputs[0][0], np.stack([values for _, values in outputs]))
+
+
+def chains_at_once(chains: int) -> int:
+    """As few as keep every core busy to the end: four chains on three cores finish sooner all together."""
+    rounds = max(chains // machine.cores(), 1)
+    return math.ceil(chains / rounds)
+
+
+class _OutOfMemory(EngineError):
+    pass
+
+
+@dataclass
+class _Chain:
+    binary: Path
+    folder: Path
+    number: int
+    arguments: str
+    fraction_done: float = 0.0
+    output: tuple[str, Array] | None = None
+
+    def run(self, running: Workers) -> tuple[str, Array]:
+        """The header and the rows of its output. A chain that has finished is not run again."""
+        if self.output is None:
+            files = f"data file=data.json init=init{self.number}.json output file=chain{self.number}.csv"
+            arguments = f"id={self.number} {files} sig_figs=12 refresh=50 {self.arguments}".split()
+            outcome = running.run([self.binary, *arguments], self._note, cwd=self.folder, env=program_environment())
+            self.output = _read(self.folder / f"chain{self.number}.csv", outcome)
+        return self.output
+
+    def _note(self, line: str) -> None:
+        if found := re.search(r"Iteration: *(\d+) / (\d+)", line):
+            self.fraction_done = int(found[1]) / int(found[2])
+
+
+def _outputs(chains: list[_Chain]) -> list[tuple[str, Array]]:
+    """A chain's memory cannot be known beforehand. If it runs out, they go again one by one, to the same draws."""
+
+    def several(at_once: int) -> list[tuple[str, Array]]:
+        with workers(at_once) as running:
+            return results([running.pool.submit(chain.run, running) for chain in chains])
+
+    if (at_once := chains_at_once(len(chains))) > 1:
+        with suppress(_OutOfMemory):
+            return several(at_once)
+    return several(1)
 
 
 @contextmanager
@@ -117,16 +157,15 @@ def _json_pieces(value: Any) -> list[Any]:
     return [b"[" * value.ndim, text[0].as_buffer(), b"]" * value.ndim]
 
 
-def _collect(process: subprocess.Popen[bytes], folder: Path, chain: int) -> tuple[str, Array]:
-    code = process.wait()
-    output = folder / f"chain{chain}.csv"
+def _read(output: Path, outcome: Outcome) -> tuple[str, Array]:
+    if outcome.code == _KILLED or any("std::bad_alloc" in line for line in outcome.last_lines):
+        raise _OutOfMemory("CmdStan ran out of memory, or was killed. Allow it more memory, or fit a smaller model.")
     lines = []
     if output.exists():
         lines = [line for line in output.read_text().split("\n") if line and not line.startswith("#")]
-    if code or len(lines) < 2:
-        log = (folder / f"chain{chain}.log").read_text(errors="replace")
-        reason = [line for line in log.splitlines() if line.strip() and not re.match(r"\s|\w+ = |Iteration", line)]
-        raise EngineError(f"CmdStan stopped with exit code {code}:\n" + "\n".join(reason[-6:]))
+    if outcome.code or len(lines) < 2:
+        reason = [line for line in outcome.last_lines if not re.match(r"\s|\w+ = |Iteration", line)]
+        raise EngineError(f"CmdStan stopped with exit code {outcome.code}:\n" + "\n".join(reason[-6:]))
     cells = pc.split_pattern(pa.array(lines[1:], pa.large_string()), ",").values
     return lines[0], cells.cast(pa.float64()).to_numpy().reshape(len(lines) - 1, -1)
 
@@ -141,10 +180,3 @@ def _by_variable(header: str, values: Array) -> dict[str, Array]:
         variables[name] = values[..., start:stop] if dot else values[..., start]
         place, start = end, stop
     return variables
-
-
-def _fraction_done(folder: Path, chains: int) -> float:
-    reports = (
-        re.findall(r"Iteration: *(\d+) / (\d+)", log.read_text(errors="replace")) for log in folder.glob("*.log")
-    )
-    return sum(int(found[-1][0]) / int(found[-1][1]) for found in reports if found) / chains

@@ -18,21 +18,6 @@ def is_main_thread() -> bool:
 
 
 @contextmanager
-def signals_held() -> Iterator[None]:
-    """Signals wait for the end of the block, so that a process is never started without its cleaning being arranged."""
-    numbers = [each for each in (signal.SIGINT, *_STOPPING) if is_main_thread() and callable(signal.getsignal(each))]
-    received: list[int] = []
-    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for held in received:
-            signal.raise_signal(held)
-
-
-@contextmanager
 def cleaning_up_first() -> Iterator[None]:
     """A signal that would kill Python at once unwinds the block, and then kills it.
 

@@ -1,17 +1,12 @@
 """Find the user's CmdStan, or install conda-forge's with its compiler."""
 
-import asyncio
 import os
 import re
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from filelock import FileLock
-
-from hbstan.engine.progress import interactive, progress
 from hbstan.errors import EngineError
 from hbstan.paths import cache_folder
 
@@ -21,6 +16,8 @@ _OWN_CMDSTAN = (
     "To use your own CmdStan (2.37 or later), run `conda install -c conda-forge cmdstan` or "
     "`python -m cmdstanpy.install_cmdstan`, or set CMDSTAN to its folder."
 )
+WINDOWS_IS_UNTESTED = "hbstan has not been run on Windows itself. The tested route is Linux, which WSL provides."
+_READY = "hbstan-ready"
 
 
 @dataclass(frozen=True)
@@ -30,87 +27,122 @@ class Toolchain:
     make_variables: list[str] = field(default_factory=list)
     search_path: list[Path] = field(default_factory=list)
 
+    @property
+    def compiler(self) -> str | None:
+        return next((each.removeprefix("CXX=") for each in self.make_variables if each.startswith("CXX=")), None)
+
     def environment(self) -> dict[str, str]:
         folders = [*map(str, self.search_path), os.environ.get("PATH", "")]
         return {**os.environ, "PATH": os.pathsep.join(folders)}
 
 
+def is_windows() -> bool:
+    return sys.platform == "win32"
+
+
 def find_toolchain() -> Toolchain:
-    return _users_toolchain() or _private_toolchain()
+    return users_toolchain() or _install_once()
 
 
-def _users_toolchain() -> Toolchain | None:
+def installed_toolchain() -> Toolchain | None:
+    """What `find_toolchain` gives, if it need fetch nothing."""
+    return users_toolchain() or (_private_toolchain() if (private_prefix() / _READY).exists() else None)
+
+
+def program_environment() -> dict[str, str] | None:
+    """Windows looks for a program's libraries, such as TBB, on the path. Elsewhere the program says where they are."""
+    toolchain = installed_toolchain() if is_windows() else None
+    return toolchain.environment() if toolchain else None
+
+
+def private_prefix() -> Path:
+    return cache_folder() / f"cmdstan-{INSTALLED_CMDSTAN}"
+
+
+def check_that_it_may_be_fetched() -> None:
+    if os.environ.get("HBSTAN_NO_DOWNLOAD", "0") not in ("", "0"):
+        raise EngineError(f"No CmdStan was found, and HBSTAN_NO_DOWNLOAD forbids fetching it. {_OWN_CMDSTAN}")
+    _check_for_spaces(private_prefix())
+
+
+def _check_for_spaces(prefix: Path) -> None:
+    if " " in str(prefix):
+        raise EngineError(f"CmdStan cannot build in {prefix}. Set HBSTAN_CACHE to a folder without spaces.")
+
+
+def users_cmdstan() -> Path | None:
+    """The folder that the user chose or installed, whether or not it will do."""
     from cmdstanpy.utils import get_latest_cmdstan
 
     # cmdstanpy.cmdstan_path would write to the user's environment.
+    if chosen := os.environ.get("CMDSTAN"):
+        return None if chosen == "none" else Path(chosen).absolute()
     home = Path.home() / ".cmdstan"
-    folder = Path(os.environ.get("CMDSTAN") or home / (home.is_dir() and get_latest_cmdstan(str(home)) or ""))
-    makefile, make = folder / "makefile", shutil.which(os.environ.get("MAKE", "make"))
-    if not makefile.is_file() or not make:
-        return None
-    version = re.search(r"CMDSTAN_VERSION := (\d+)\.(\d+)", makefile.read_text(errors="replace"))
+    latest = os.path.isdir(home) and get_latest_cmdstan(str(home))
+    return home / latest if latest else None
+
+
+def why_unusable(cmdstan: Path) -> str:
+    """The reason, or nothing if it can build."""
+    if not os.path.isfile(cmdstan / "makefile"):
+        return "it has no makefile"
+    version = re.search(r"CMDSTAN_VERSION := (\d+)\.(\d+)", (cmdstan / "makefile").read_text(errors="replace"))
     if not version or tuple(map(int, version.groups())) < OLDEST_CMDSTAN:
+        return "it is older than {}.{}".format(*OLDEST_CMDSTAN)
+    return "" if _users_make() else "make is not on the path"
+
+
+def users_toolchain() -> Toolchain | None:
+    cmdstan = users_cmdstan()
+    if not cmdstan or why_unusable(cmdstan):
         return None
-    return Toolchain(folder.absolute(), make)
+    return Toolchain(cmdstan, _users_make(), search_path=[cmdstan / "stan/lib/stan_math/lib/tbb"] * is_windows())
+
+
+def _users_make() -> str:
+    names = [os.environ["MAKE"]] if "MAKE" in os.environ else ["mingw32-make"] * is_windows() + ["make"]
+    return next(filter(None, map(shutil.which, names)), "")
+
+
+def _install_once() -> Toolchain:
+    from filelock import FileLock
+
+    prefix = private_prefix()
+    _check_for_spaces(prefix)
+    if not (prefix / _READY).exists():
+        with FileLock(f"{prefix}.lock"):
+            if not (prefix / _READY).exists():
+                _install(prefix)
+                (prefix / _READY).touch()
+    return _private_toolchain()
 
 
 def _private_toolchain() -> Toolchain:
-    prefix = cache_folder() / f"cmdstan-{INSTALLED_CMDSTAN}"
-    ready = prefix / "hbstan-ready"
-    with FileLock(f"{prefix}.lock"):
-        if not ready.exists() or _was_moved(prefix):
-            _install(prefix)
-            ready.touch()
-    programs = prefix / "Library" / "bin" if os.name == "nt" else prefix / "bin"
-    # The prefix is not activated, so make must be told its compiler.
-    compilers = [*programs.glob("*-conda-*-c++*"), *programs.glob("*-apple-*-clang++")]
-    compilers = [path for path in compilers if path.stem.endswith("++") or path.name.endswith("++")]
-    make = shutil.which("make", path=programs) or "make"
-    return Toolchain(programs / "cmdstan", make, [f"CXX={path}" for path in compilers[:1]], [programs])
-
-
-def _was_moved(prefix: Path) -> bool:
-    """conda-forge's CmdStan and compiler hold the path at which they were installed, and work nowhere else."""
-    settings = [*prefix.glob("bin/cmdstan/make/local"), *prefix.glob("Library/bin/cmdstan/make/local")]
-    folders = [folder for path in settings for folder in re.findall(r"^TBB_LIB=(.+)$", path.read_text(), re.MULTILINE)]
-    return not all(Path(folder).is_dir() for folder in folders)
+    """The prefix is not activated, and may have been moved, so make is told where everything is."""
+    prefix = private_prefix()
+    root = prefix / "Library" if is_windows() else prefix
+    folders = [root / "bin", root / "usr/bin", root / "mingw-w64/bin"] if is_windows() else [root / "bin"]
+    patterns = ("*-conda-*-c++", "*-apple-*-clang++", "*-mingw32-g++.exe")
+    compilers = [path for pattern in patterns for folder in folders for path in folder.glob(pattern)]
+    makes = [path for folder in folders for path in (folder / "make", folder / "make.exe") if path.exists()]
+    variables = [f"CXX={path.as_posix()}" for path in compilers[:1]]
+    variables += [f"TBB_INC={root.as_posix()}/include", f"TBB_LIB={root.as_posix()}/lib"]
+    if sys.platform == "linux":  # programs find their libraries even after the cache has moved
+        variables.append(f"LDFLAGS_OPTIM=-Wl,-rpath,'$$ORIGIN/../{prefix.name}/lib'")
+    return Toolchain(root / "bin/cmdstan", str(makes[0]) if makes else "make", variables, folders)
 
 
 def _install(prefix: Path) -> None:
-    if os.environ.get("HBSTAN_NO_DOWNLOAD", "0") not in ("", "0"):
-        raise EngineError(f"No CmdStan was found, and HBSTAN_NO_DOWNLOAD forbids fetching it. {_OWN_CMDSTAN}")
-    if " " in str(prefix):
-        raise EngineError(f"CmdStan cannot build in {prefix}. Set HBSTAN_CACHE to a folder without spaces.")
+    from hbstan.engine.condarc import conda_settings
+    from hbstan.engine.download import download
+
+    check_that_it_may_be_fetched()
+    if is_windows():
+        print(WINDOWS_IS_UNTESTED, file=sys.stderr)
+    settings = conda_settings()
     print(
-        f"hbstan: fetching CmdStan {INSTALLED_CMDSTAN} and a C++ compiler from conda-forge into {prefix} "
+        f"hbstan: fetching CmdStan {INSTALLED_CMDSTAN} and a C++ compiler from {settings.shown_channel} into {prefix} "
         "(once; about 210 MB, 1 GB on disk). Set HBSTAN_NO_DOWNLOAD=1 to forbid this.",
         file=sys.stderr,
     )
-    shutil.rmtree(prefix, ignore_errors=True)
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(_fetch(prefix))
-    try:
-        # In a thread, because Jupyter already runs an event loop in this one.
-        with progress("fetching CmdStan"), ThreadPoolExecutor(1) as pool:
-            try:
-                pool.submit(loop.run_until_complete, task).result()
-            finally:
-                loop.call_soon_threadsafe(task.cancel)
-    except Exception as error:
-        raise EngineError(f"Could not install CmdStan from conda-forge: {error}\n{_OWN_CMDSTAN}") from error
-    finally:
-        loop.close()
-
-
-async def _fetch(prefix: Path) -> None:
-    from rattler import Gateway, VirtualPackage, install, solve
-
-    downloads = prefix.parent / "downloads"
-    records = await solve(
-        ["conda-forge"],
-        [f"cmdstan {INSTALLED_CMDSTAN}.*"],
-        gateway=Gateway(cache_dir=downloads / "index"),
-        virtual_packages=VirtualPackage.detect(),
-    )
-    await install(records, prefix, cache_dir=downloads / "packages", show_progress=interactive())
-    shutil.rmtree(downloads, ignore_errors=True)
+    download(f"cmdstan {INSTALLED_CMDSTAN}.*", prefix, settings, otherwise=_OWN_CMDSTAN)
