@@ -81,7 +81,9 @@ def models() -> None:
         np.testing.assert_array_equal(np.ravel(case.predict(hb.load("model"))), predicted)
     # The defaults above leave these three programs unused.
     for name, options in {"softmax": {}, "neural": {"hidden": 1, "scale": 1}}.items():
-        assert np.isfinite(CASES[name].predict(CASES[name].fit(method="nuts", random_state=1, **options))).all(axis=None)
+        assert np.isfinite(CASES[name].predict(CASES[name].fit(method="nuts", random_state=1, **options))).all(
+            axis=None
+        )
     assert hb.Grammar(rules=AMBIGUOUS["rules"], random_state=1).fit(AMBIGUOUS["sentences"]).diagnostics().ok
 
 
@@ -102,10 +104,14 @@ def commands() -> None:
 
 
 def formats(extras: bool) -> None:
-    """Each reader gives the same counts. The labels have stray spaces, which are cleaned only if they arrive as text."""
+    """Each reader gives the same counts. The labels' stray spaces are cleaned only if they arrive as text."""
     table = hb.example("surgical")
     padded = table.assign(hospital=table["hospital"] + " ")
-    writers = {"csv": padded.to_csv, "parquet": padded.to_parquet, "dta": lambda path, index: padded.to_stata(path, write_index=index)}
+    writers = {
+        "csv": padded.to_csv,
+        "parquet": padded.to_parquet,
+        "dta": lambda path, index: padded.to_stata(path, write_index=index),
+    }
     if extras:
         import dask.dataframe
         import pyreadstat

@@ -1,15 +1,25 @@
 import functools
+from pathlib import Path
 
 import pytest
 from fitted import CASES
 
 from hbstan.cli.main import main
-from hbstan.engine.build import build_all, executable
+from hbstan.engine.build import build, build_all, executable
+from hbstan.engine.programs import Program
+from hbstan.paths import bundled
+
+PLAIN_PROGRAMS = [*(bundled("stan") / "plain").glob("*.stan"), *(Path(__file__).parent / "stan").glob("*.stan")]
 
 
 @functools.cache
 def build_programs():
     return list(build_all())
+
+
+@functools.cache
+def build_plain_programs():
+    return build(list(map(Program, PLAIN_PROGRAMS)))
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +33,10 @@ def programs_on_first_use():
     """Building them side by side is quicker than one by one, and a test that samples nothing builds nothing."""
 
     def built(program):
-        build_programs()
+        if program in PLAIN_PROGRAMS:
+            build_plain_programs()
+        else:
+            build_programs()
         return executable(program)
 
     with pytest.MonkeyPatch.context() as patch:

@@ -11,6 +11,7 @@ import yaml
 from hbstan.errors import EngineError
 
 _CHANNEL = "conda-forge"
+_FOLDERS = ["/etc/conda", "C:/ProgramData/conda", "$CONDA_ROOT", "~/.config/conda", "~/.conda", "~", "$CONDA_PREFIX"]
 _PATIENCE_SECONDS = 60.0  # conda's default too
 
 
@@ -44,8 +45,7 @@ def without_secrets(text: str) -> str:
 
 def _files() -> list[Path]:
     """Later ones win."""
-    folders = ["/etc/conda", "C:/ProgramData/conda", "$CONDA_ROOT", "~/.config/conda", "~/.conda", "~", "$CONDA_PREFIX"]
-    names = [f"{folder}/{name}" for folder in folders for name in (".condarc", "condarc")] + ["$CONDARC"]
+    names = [f"{folder}/{name}" for folder in _FOLDERS for name in (".condarc", "condarc")] + ["$CONDARC"]
     return [Path(path) for name in names if os.path.isfile(path := os.path.expanduser(os.path.expandvars(name)))]
 
 

@@ -72,13 +72,14 @@ def _check_for_spaces(prefix: Path) -> None:
 
 def users_cmdstan() -> Path | None:
     """The folder that the user chose or installed, whether or not it will do."""
-    from cmdstanpy.utils import get_latest_cmdstan
-
-    # cmdstanpy.cmdstan_path would write to the user's environment.
     if chosen := os.environ.get("CMDSTAN"):
         return None if chosen == "none" else Path(chosen).absolute()
     home = Path.home() / ".cmdstan"
-    latest = os.path.isdir(home) and get_latest_cmdstan(str(home))
+    if not os.path.isdir(home):
+        return None
+    from cmdstanpy.utils import get_latest_cmdstan  # cmdstan_path would write to the user's environment
+
+    latest = get_latest_cmdstan(str(home))
     return home / latest if latest else None
 
 

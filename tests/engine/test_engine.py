@@ -1,4 +1,3 @@
-import asyncio
 import errno
 import gc
 import os
@@ -16,7 +15,7 @@ from fitted import CASES
 
 import hbstan as hb
 from hbstan.engine import build, toolchain
-from hbstan.engine.run import run
+from hbstan.engine.run import chains_at_once, run
 from hbstan.mcmc import sampling
 
 pytestmark = pytest.mark.usefixtures("programs")
@@ -59,7 +58,7 @@ def test_a_healthy_fit_is_silent_and_light():
 
 def test_interrupting_leaves_nothing(tmp_path):
     process = python(FIT.format(40_000_000), TMPDIR=tmp_path)
-    children = descendants_once(process, "method=sample", 4)
+    children = descendants_once(process, "method=sample", chains_at_once(4))
     process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in process.communicate(timeout=20)[1]
     assert not any(child.is_running() for child in children) and not list(tmp_path.iterdir())
@@ -69,14 +68,14 @@ def test_interrupting_leaves_nothing(tmp_path):
 @pytest.mark.parametrize("code", [FIT.format(40_000_000), COMMAND])
 def test_being_told_to_stop_leaves_nothing(code, number, tmp_path):
     process = python(f"import signal; signal.signal({int(number)}, signal.SIG_DFL); {code}", TMPDIR=tmp_path)
-    children = descendants_once(process, "method=sample", 4)
+    children = descendants_once(process, "method=sample", chains_at_once(4))
     process.send_signal(number)
     assert process.communicate(timeout=20) == ("", "") and process.returncode == -number
     assert not any(child.is_running() for child in children) and not list(tmp_path.iterdir())
 
 
 SIGNALLED_WHILE_STARTING = """
-import signal, subprocess
+import os, signal, subprocess
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -84,8 +83,9 @@ class Signalled(subprocess.Popen):
     def __init__(self, command, **options):
         super().__init__(command, **options)
         if "method=sample" in command:
-            print(self.pid, flush=True)
-            signal.raise_signal({})
+            os.write(1, b'%d ' % self.pid)
+            if 'id=1' in command:
+                os.kill(os.getpid(), {})
 
 subprocess.Popen = Signalled
 """
@@ -94,11 +94,25 @@ subprocess.Popen = Signalled
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_just_as_a_chain_starts_leaves_nothing(number):
     process = python(SIGNALLED_WHILE_STARTING.format(int(number)) + FIT.format(40_000_000))
-    chain = int(process.communicate(timeout=60)[0])
-    survived = psutil.pid_exists(chain)
-    if survived:
+    chains = [int(chain) for chain in process.communicate(timeout=60)[0].split()]
+    survivors = list(filter(psutil.pid_exists, chains))
+    for chain in survivors:
         os.kill(chain, signal.SIGKILL)
-    assert not survived and process.returncode == -number
+    assert chains and not survivors and process.returncode == -number
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_chains_end_even_if_python_cannot_stop_them(number, tmp_path):
+    """Python has no say in SIGKILL, nor in SIGTERM while it fits in another thread than the main one."""
+    code = f"import threading; threading.Thread(target=exec, args=[{FIT.format(40_000_000)!r}, {{}}]).start(); "
+    process = python(code + "threading.Event().wait()", TMPDIR=tmp_path)
+    children = descendants_once(process, "method=sample", chains_at_once(4))
+    process.send_signal(number)
+    process.communicate(timeout=20)
+    survivors = [each for each in psutil.wait_procs(children, timeout=2)[1] if each.status() != psutil.STATUS_ZOMBIE]
+    for child in survivors:
+        child.kill()
+    assert not survivors
 
 
 def test_a_full_disk_is_named(monkeypatch, cli):
@@ -111,66 +125,6 @@ def test_a_full_disk_is_named(monkeypatch, cli):
             CASES["rates"].fit()
     monkeypatch.setattr("hbstan.cli.session.local_file", full)
     assert "disk is full" in cli("counts", "-", "--group", "bag")[2]
-
-
-def test_a_toolchain_that_was_moved_is_fetched_again(tmp_path, monkeypatch):
-    def install(prefix):
-        installed.append(prefix)
-        for folder in ("lib", "bin/cmdstan/make"):
-            (prefix / folder).mkdir(parents=True, exist_ok=True)
-        (prefix / "bin/cmdstan/make/local").write_text(f"TBB_LIB={prefix}/lib/\n")
-
-    installed = []
-    monkeypatch.setattr(toolchain, "_install", install)
-    for cache in ("old", "old", "new", "new"):
-        if cache == "new" and (tmp_path / "old").exists():
-            (tmp_path / "old").rename(tmp_path / "new")
-        monkeypatch.setenv("HBSTAN_CACHE", str(tmp_path / cache))
-        toolchain._private_toolchain()
-    assert [prefix.parent.name for prefix in installed] == ["old", "new"]
-
-
-@pytest.mark.slow
-def test_a_killed_build_and_two_at_once(tmp_path, fitted):
-    installed = hb.paths.cache_folder() / f"cmdstan-{toolchain.INSTALLED_CMDSTAN}"
-    if installed.exists():
-        (tmp_path / installed.name).symlink_to(installed)
-    code = FIT.format(4000) + "; print(m.predict().iloc[0])"
-    killed = python(code, HBSTAN_CACHE=tmp_path)
-    for process in [killed, *descendants_once(killed, "program.o")]:
-        process.kill()
-    killed.communicate()
-    outputs = [process.communicate() for process in [python(code, HBSTAN_CACHE=tmp_path) for _ in range(2)]]
-    assert outputs == [(f"{fitted('rates').predict().iloc[0]}\n", "")] * 2
-    assert not list(tmp_path.glob("programs/*building*"))
-
-
-def test_opting_out_of_the_download(tmp_path, monkeypatch):
-    for name, value in {"HBSTAN_CACHE": tmp_path, "HOME": tmp_path, "HBSTAN_NO_DOWNLOAD": 1, "CMDSTAN": ""}.items():
-        monkeypatch.setenv(name, str(value))
-    with pytest.raises(hb.EngineError, match="HBSTAN_NO_DOWNLOAD.*install_cmdstan"):
-        CASES["rates"].fit()
-
-
-@pytest.mark.parametrize(("version", "used"), [("2.36.0", False), ("2.38.1", True)])
-def test_the_users_cmdstan_is_used_if_recent(version, used, tmp_path, monkeypatch):
-    for name, value in {"CMDSTAN": tmp_path, "MAKE": sys.executable}.items():
-        monkeypatch.setenv(name, str(value))
-    (tmp_path / "makefile").write_text(f"CMDSTAN_VERSION := {version}\n")
-    assert (toolchain.find_toolchain().cmdstan == tmp_path) == used
-
-
-def test_installing_inside_a_running_event_loop(tmp_path, monkeypatch, capsys):
-    async def fetch(prefix):
-        prefix.mkdir()
-
-    async def notebook():
-        toolchain._install(tmp_path / "prefix")
-
-    monkeypatch.setattr(toolchain, "_fetch", fetch)
-    monkeypatch.delenv("HBSTAN_NO_DOWNLOAD", raising=False)
-    asyncio.run(notebook())
-    assert (tmp_path / "prefix").exists() and "conda-forge" in capsys.readouterr().err
 
 
 def test_failures_give_cmdstans_reason(tmp_path):

@@ -9,13 +9,13 @@ from fitted import SURGICAL
 
 import hbstan as hb
 from hbstan import priors
-from hbstan.engine.build import executable
+from hbstan.engine import run
 
 
 def sampled(model):
     """The twin's draws of a variable, as (chains, draws, ...)."""
     program, data = model.to_stan()
-    fit = cmdstanpy.CmdStanModel(exe_file=executable(program)).sample(
+    fit = cmdstanpy.CmdStanModel(exe_file=run.executable(program)).sample(
         data, iter_sampling=1500, adapt_delta=0.95, seed=1, show_progress=False
     )
     assert not fit.method_variables()["divergent__"].any()
