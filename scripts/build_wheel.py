@@ -1,4 +1,4 @@
-"""Build the platform wheel for Linux x86-64: the plain wheel, with every program and the libraries that they load.
+"""Build the platform wheel for Linux x86-64: the plain wheel, with every program and the library that they load.
 
 pip install -e ".[release]"
 python scripts/build_wheel.py
@@ -15,15 +15,22 @@ import tempfile
 from pathlib import Path
 
 from hbstan.engine.build import build
+from hbstan.engine.condarc import conda_settings
+from hbstan.engine.download import download
 from hbstan.engine.programs import VECTORISED, Program, program_names
 from hbstan.engine.toolchain import find_toolchain, private_prefix
+from hbstan.paths import cache_folder
 
 ROOT = Path(__file__).resolve().parents[1]
-PLATFORM = "manylinux_2_17_x86_64"
+PLATFORM = "manylinux_2_24_x86_64"
 MOST_BYTES = 30 * 10**6
-# They are newer than many systems' own, so they are renamed as auditwheel would, and never mistaken for those.
-LIBRARIES = {name: name.replace(".so", "-hbstan.so") for name in ("libtbb.so.12", "libstdc++.so.6", "libgcc_s.so.1")}
-PACKAGES = ("cmdstan", "tbb", "libstdcxx", "libgcc")
+# conda-forge's C++ runtime is newer than manylinux allows, so each program takes what it needs of it inside itself.
+LINKER_FLAGS = "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"
+# TBB comes only as a shared library, and later builds need that newer runtime. Its version 12 interface is stable,
+# and programs without threads call it only to start and stop.
+TBB = "tbb ==2021.7.0 h924138e_0"
+TBB_LIBRARY = "libtbb.so.12"
+PACKAGES = ("cmdstan", "libstdcxx-devel_linux-64", "libgcc-devel_linux-64")
 LICENCE = "BSD-3-Clause AND Apache-2.0 AND BSL-1.0 AND MIT AND MPL-2.0 AND GPL-3.0-only WITH GCC-exception-3.1"
 _MATH = "bin/cmdstan/stan/lib/stan_math"
 LICENCE_TEXTS = {
@@ -48,11 +55,13 @@ def main() -> None:
     output = parser.parse_args().output
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         parser.error("the platform wheel is built only on Linux x86-64")
-    os.environ["CMDSTAN"] = "none"  # only conda-forge's compiler builds for a glibc as old as the wheel claims
+    # Only conda-forge's compiler builds for an old glibc. Programs that are linked in this way are kept apart.
+    os.environ.update(CMDSTAN="none", LDFLAGS=LINKER_FLAGS, HBSTAN_CACHE=str(cache_folder() / "wheel"))
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         folder = plain_wheel(Path(scratch))
         add_programs(folder / "hbstan" / "programs")
+        add_tbb(folder / "hbstan" / "programs", Path(scratch) / "tbb")
         (metadata,) = folder.glob("*.dist-info")
         add_licences(metadata)
         replace_line(metadata / "WHEEL", "Root-Is-Purelib: true", "Root-Is-Purelib: false")
@@ -78,21 +87,21 @@ def plain_wheel(scratch: Path) -> Path:
 def add_programs(folder: Path) -> None:
     sources = [ROOT / "stan" / f"{name}.stan" for name in program_names()]
     programs = [*map(Program, sources), *(Program(path, avx2=True) for path in sources if path.stem in VECTORISED)]
-    find_toolchain()  # for its libraries, even if nothing is left to build
+    find_toolchain()  # for its licences, even if nothing is left to build
     folder.mkdir()
     for program, built in zip(programs, build(programs), strict=True):
         relocate(built, folder / program.prebuilt.name)
-    for name, renamed in LIBRARIES.items():
-        relocate(private_prefix() / "lib" / name, folder / renamed)
-        run("patchelf", "--set-soname", renamed, folder / renamed)
+
+
+def add_tbb(folder: Path, prefix: Path) -> None:
+    download(TBB, prefix, conda_settings(), otherwise="")
+    relocate(prefix / "lib" / TBB_LIBRARY, folder / TBB_LIBRARY)
 
 
 def relocate(source: Path, target: Path) -> None:
     """Copy it without its symbols, to look for its libraries beside itself."""
     run(private_prefix() / "bin" / "x86_64-conda-linux-gnu-strip", "--strip-unneeded", "-o", target, source)
     run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN", target)
-    for name, renamed in LIBRARIES.items():
-        run("patchelf", "--replace-needed", name, renamed, target)
     target.chmod(0o755)
 
 
@@ -103,7 +112,8 @@ def add_licences(metadata: Path) -> None:
         (text,) = private_prefix().glob(pattern)
         shutil.copyfile(text, folder / name)
     records = [json.loads(path.read_bytes()) for path in sorted(private_prefix().glob("conda-meta/*.json"))]
-    packages = "\n".join(f"- {record['fn']}" for record in records if record["name"] in PACKAGES)
+    used = [f"{each['name']} =={each['version']} {each['build']}" for each in records if each["name"] in PACKAGES]
+    packages = "\n".join(f"- `{package}`" for package in [*used, TBB])
     notice = Path(__file__).with_name("wheel_notice.md").read_text(encoding="utf-8")
     (folder / "README.md").write_text(notice.format(packages=packages), encoding="utf-8")
     files = [f"License-File: bundled/{path.name}" for path in sorted(folder.iterdir())]

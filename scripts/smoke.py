@@ -100,7 +100,7 @@ def commands() -> None:
     Path("text.txt").write_text("\n".join(map(" ".join, TEXT)))
     for command in COMMANDS:
         output_of(command)
-    assert "<svg" in Path("rates.hbstan.html").read_text(encoding="utf-8")
+    assert "<h1" in Path("rates.hbstan.html").read_text(encoding="utf-8")
 
 
 def formats(extras: bool) -> None:

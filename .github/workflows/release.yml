@@ -27,10 +27,8 @@ jobs:
         run: python scripts/build_wheel.py
       - name: Test the platform wheel offline
         run: .ci/wheel dist/*manylinux*.whl
-      - name: Test the source route, with the programs that the wheel's build left in the cache
+      - name: Test the source route
         run: .ci/installs
-        env:
-          CMDSTAN: none
       - uses: actions/upload-artifact@v7
         with:
           name: distributions

@@ -16,7 +16,7 @@ from hbstan.engine.toolchain import find_toolchain
 from hbstan.errors import EngineError
 from hbstan.paths import cache_folder, is_out_of_room, no_room_to_build
 
-BUILD_BYTES = 3 * 10**9  # the compiler's peak, on the largest program
+BUILD_BYTES = 3_300_000_000  # a little over the compiler's peak, which is on the main for AVX2
 _found: dict[Path, Path] = {}
 
 

@@ -26,7 +26,7 @@ def download(package: str, prefix: Path, settings: CondaSettings, otherwise: str
     shutil.rmtree(prefix, ignore_errors=True)
     try:
         with progress("fetching CmdStan"), workers(1) as running:
-            job = running.pool.submit(running.run, command, env=environment)
+            job = running.submit(running.run, command, env=environment)
             reason = _failure(job, [downloads, prefix], settings.patience)
     finally:
         shutil.rmtree(downloads, ignore_errors=True)

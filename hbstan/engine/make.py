@@ -30,7 +30,7 @@ class Builder:
 
     def start(self, programs: Sequence[Program]) -> list[Future[Path]]:
         """A job waits only for jobs that were queued before it, so any number of workers will do."""
-        submit = self.workers.pool.submit
+        submit = self.workers.submit
         forms = {program.avx2: program for program in programs}
         headers = {
             avx2: submit(self._header, example)

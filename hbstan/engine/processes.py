@@ -6,8 +6,9 @@ import subprocess
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, wait
 from contextlib import contextmanager, suppress
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from hbstan.engine.signals import cleaning_up_first, is_main_thread
@@ -21,14 +22,40 @@ class Outcome(NamedTuple):
 
 
 class Workers:
-    """Threads that each run one process at a time. Signals never interrupt them, so none loses track of its process."""
+    """Threads that each run one process at a time. Signals never interrupt them, so none loses track of its process.
+
+    A `ThreadPoolExecutor` would refuse the work of a thread that outlives the main one.
+    """
 
     def __init__(self, count: int, with_descendants: bool) -> None:
-        self.pool = ThreadPoolExecutor(count)
+        self._count = count
+        self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
         # Other threads never see KeyboardInterrupt, so their processes must get Ctrl-C from the terminal.
         self._own_groups = with_descendants and is_main_thread() and os.name == "posix"
         self._lock, self._stopped = threading.Lock(), False
         self._started: list[subprocess.Popen[str]] = []
+
+    def submit[T](self, work: Callable[..., T], *arguments: Any, **options: Any) -> Future[T]:
+        """Jobs start in the order in which they are submitted."""
+        future: Future[T] = Future()
+
+        def job() -> None:
+            try:
+                future.set_result(work(*arguments, **options))
+            except Exception as error:
+                future.set_exception(error)
+
+        self._queue.put(job)
+        if len(self._threads) < self._count:
+            thread = threading.Thread(target=self._work, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return future
+
+    def _work(self) -> None:
+        for job in iter(self._queue.get, None):
+            job()
 
     def run(self, command: Sequence[Any], on_line: Callable[[str], None] | None = None, **options: Any) -> Outcome:
         """The output goes to a pipe, so even if Python is killed outright, the process dies when it next prints."""
@@ -49,6 +76,7 @@ class Workers:
         return Outcome(process.returncode, list(lines))
 
     def stop(self) -> None:
+        """Jobs that are still queued fail as soon as they try to start a process."""
         with self._lock:
             self._stopped = True
         for process in self._started:
@@ -57,7 +85,10 @@ class Workers:
                     os.killpg(process.pid, signal.SIGKILL)
             process.kill()
             process.wait()
-        self.pool.shutdown(cancel_futures=True)
+        for _ in range(self._count):
+            self._queue.put(None)
+        for thread in self._threads:
+            thread.join()
 
 
 @contextmanager

@@ -93,7 +93,7 @@ def _outputs(chains: list[_Chain]) -> list[tuple[str, Array]]:
 
     def several(at_once: int) -> list[tuple[str, Array]]:
         with workers(at_once) as running:
-            return results([running.pool.submit(chain.run, running) for chain in chains])
+            return results([running.submit(chain.run, running) for chain in chains])
 
     if (at_once := chains_at_once(len(chains))) > 1:
         with suppress(_OutOfMemory):

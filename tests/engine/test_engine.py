@@ -104,8 +104,8 @@ def test_a_signal_just_as_a_chain_starts_leaves_nothing(number):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_chains_end_even_if_python_cannot_stop_them(number, tmp_path):
     """Python has no say in SIGKILL, nor in SIGTERM while it fits in another thread than the main one."""
-    code = f"import threading; threading.Thread(target=exec, args=[{FIT.format(40_000_000)!r}, {{}}]).start(); "
-    process = python(code + "threading.Event().wait()", TMPDIR=tmp_path)
+    code = f"import threading; threading.Thread(target=exec, args=[{FIT.format(40_000_000)!r}, {{}}]).start()"
+    process = python(f"from hbstan import HierarchicalBeta; {code}", TMPDIR=tmp_path)
     children = descendants_once(process, "method=sample", chains_at_once(4))
     process.send_signal(number)
     process.communicate(timeout=20)
