@@ -17,6 +17,7 @@ from hbstan.errors import EngineError
 from hbstan.paths import cache_folder, is_out_of_room, no_room_to_build
 
 BUILD_BYTES = 3_300_000_000  # a little over the compiler's peak, which is on the main for AVX2
+_AMPLE_BYTES = 5 * 10**9
 _found: dict[Path, Path] = {}
 
 
@@ -39,13 +40,10 @@ def build(programs: Sequence[Program]) -> list[Path]:
     """Several programs are built sooner together than one by one."""
     if not programs:
         return []
-    label = f"the {programs[0].name} program" if len(programs) == 1 else f"{len(programs)} programs"
     try:
         with cleaning_up_first(), _locked_scratch_folder() as folder:
             if missing := [program for program in programs if not program.find()]:
-                toolchain = find_toolchain()
-                with progress(f"building {label} (once)"), workers(builds_at_once(), with_descendants=True) as running:
-                    results(Builder(toolchain, folder, running).start(missing))
+                _make(missing, folder)
     except OSError as error:
         remedy = f"Cannot build in {cache_folder()}: {error}. Set HBSTAN_CACHE to a writable folder."
         raise EngineError(no_room_to_build() if is_out_of_room(error) else remedy) from error
@@ -55,6 +53,14 @@ def build(programs: Sequence[Program]) -> list[Path]:
 def builds_at_once() -> int:
     memory = machine.memory()
     return max(1, min(machine.cores(), 2 if memory is None else memory // BUILD_BYTES))
+
+
+def _make(programs: list[Program], folder: Path) -> None:
+    toolchain, memory, at_once = find_toolchain(), machine.memory(), builds_at_once()
+    is_short_of_memory = memory is not None and memory < at_once * _AMPLE_BYTES
+    label = f"the {programs[0].name} program" if len(programs) == 1 else f"{len(programs)} programs"
+    with progress(f"building {label} (once)"), workers(at_once, with_descendants=True) as running:
+        results(Builder(toolchain, folder, running, is_short_of_memory).start(programs))
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from hbstan.paths import bundled, no_room_to_build, says_out_of_room
 # Precompiling Stan's header costs about what it saves two programs, and it takes 1 GB of disk meanwhile.
 _FEWEST_TO_SHARE_A_HEADER = 3
 _ROOM_FOR_HEADERS = 4 * 10**9
-# GCC collects its garbage only once its heap has doubled, unless it is told to do so sooner.
+# GCC then collects its garbage sooner. It writes the same code, in a little more time.
 _LESS_MEMORY = "--param=ggc-min-expand=20"
 
 
@@ -27,6 +27,7 @@ class Builder:
     toolchain: Toolchain
     folder: Path
     workers: Workers
+    is_short_of_memory: bool
 
     def start(self, programs: Sequence[Program]) -> list[Future[Path]]:
         """A job waits only for jobs that were queued before it, so any number of workers will do."""
@@ -83,7 +84,7 @@ class Builder:
         return _publish(built, program.cached)
 
     def _make(self, like: Program, target: Path, *arguments: str) -> None:
-        flags = f"{like.compiler_flags} $(if $(filter gcc,$(CXX_TYPE)),{_LESS_MEMORY})"
+        flags = f"{like.compiler_flags} {_LESS_MEMORY}" if self.is_short_of_memory else like.compiler_flags
         # An empty STAN_TARGETS skips dependency files, which are slow and are written into CmdStan's folder.
         variables = [*self.toolchain.make_variables, "STAN_TARGETS=", "PRECOMPILED_HEADERS=false"]
         command = [self.toolchain.make, *variables, f"CXXFLAGS_OPTIM={flags}", *arguments, target.as_posix()]

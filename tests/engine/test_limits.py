@@ -81,12 +81,13 @@ def test_builds_fit_the_cores_and_the_memory(cores, gigabytes, expected, system)
     assert build.builds_at_once() == expected
 
 
-@pytest.mark.parametrize(("gigabytes", "expected"), [(4, 1), (7, 2)])
+@pytest.mark.parametrize(("gigabytes", "expected"), [(4, 1), (20, 2)])
 def test_setup_runs_only_so_many_compilers(gigabytes, expected, system, make_calls, monkeypatch):
-    system({f"{GROUPS}/memory.max": gigabytes * 10**9})
-    monkeypatch.setenv("BEFORE_MAKING", "time.sleep(0.3 * sys.argv[-1].endswith('.gch'))")
+    system({f"{GROUPS}/cpu.max": "200000 100000", f"{GROUPS}/memory.max": gigabytes * 10**9})
+    monkeypatch.setenv("BEFORE_MAKING", "time.sleep(0.5 * sys.argv[-1].endswith('.gch'))")
     build.build_all()
     assert most_at_once(*zip(*((call["started"], call["ended"]) for call in make_calls()))) == expected
+    assert {"ggc-min-expand" in str(call["arguments"]) for call in make_calls()} == {gigabytes == 4}
 
 
 @pytest.mark.parametrize(("cores", "expected"), [(1, 1), (2, 2), (3, 4), (64, 4)])
