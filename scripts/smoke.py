@@ -119,7 +119,7 @@ def formats(extras: bool) -> None:
         writers |= {"xlsx": padded.to_excel, "sav": lambda path, index: pyreadstat.write_sav(padded, path)}
         sources = (table, dask.dataframe.from_pandas(table, npartitions=3))
         rates = [hb.HierarchicalBeta(method="empirical_bayes").fit(each, **SURGICAL).predict() for each in sources]
-        pd.testing.assert_series_equal(*rates)
+        pd.testing.assert_series_equal(*rates, check_index_type=False)  # Dask has its own type of text
     for extension, write in writers.items():
         write(f"table.{extension}", index=False)
         output = output_of(f"rates table.{extension} {RATES} --method empirical-bayes -o -")
