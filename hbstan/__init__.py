@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hbstan.models.hierarchical_beta import HierarchicalBeta as HierarchicalBeta
     from hbstan.models.hierarchical_normal import HierarchicalNormal as HierarchicalNormal
     from hbstan.models.hierarchical_poisson import HierarchicalPoisson as HierarchicalPoisson
+    from hbstan.models.image_classifier import ImageClassifier as ImageClassifier
     from hbstan.models.multilevel_regression import MultilevelRegression as MultilevelRegression
     from hbstan.models.multinomial_naive_bayes import MultinomialNaiveBayes as MultinomialNaiveBayes
     from hbstan.models.naive_bayes import NaiveBayes as NaiveBayes

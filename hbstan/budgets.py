@@ -77,6 +77,20 @@ ENSEMBLE_DRAWS = Budget(2e6, 256)  # of so many weights
 SINGLE_PRECISION_DESIGN = 5_000_000  # cells, from which single precision halves the time of every product
 SINGLE_PRECISION_LOGITS = 10_000_000
 
+# Images.
+FEWEST_IMAGE_STEPS = 300
+IMAGE_STEPS_PER_ROOT = 90  # of the number of batches in one pass
+IMAGE_SIDE = 64  # to about which larger images are shrunk, unless their pixels are to be labelled
+WINDOW_CENTRES = 20_000
+HELD_OUT_IMAGES = 2000
+LAST_LAYER_UNITS = Budget(8e4, 5000, 10_000)  # images or pixels, of so many classes
+ENOUGH_HELD_OUT_IMAGES = 300  # up to which a frozen body holds out further folds
+CHECKED_PIXELS = Budget(1.2e5, 10_000, 30_000)  # of so many classes
+FEW_PREDICTIVE_DRAWS = 32  # for pixels, and for the search for a temperature
+PIXEL_INTERVAL_DRAWS = 200
+IMAGE_BATCH_CELLS = 2**17
+OWN_BODY_IMAGES = 16  # in a batch
+
 # Multilevel regression.
 EFFECT_DRAWS = Budget(2e6, 400, 1000)  # of so many groups' effects, for each 4,000 draws; CmdStan writes them slowly
 LINEARISING_DRAWS = Budget(2e6, 16, 40)  # of so many rows

@@ -38,7 +38,7 @@ class EncodedRows:
         features, share, (target, classes) = given["X"], given["sample_weight"], class_counts(given["y"], frame)
         many_labels = tables_hold_labels and target.dtype != bool
         if many_labels:
-            _check_labels(target, classes, frame.index)
+            check_labels(target, classes, frame.index)
         weight = share if many_labels else share * target.sum(axis=1)
         check_some_weight(weight.sum())
         first, position = frames.distinct_rows(features)
@@ -90,7 +90,7 @@ def used_classes(counts: Array, target: Array) -> Array:
     return used
 
 
-def _check_labels(target: Array, names: pd.Index, rows: pd.Index) -> None:
+def check_labels(target: Array, names: pd.Index, rows: pd.Index) -> None:
     for name, column in zip(names, target.T):
         if (column > 1).any():
             frames.refuse(

@@ -47,19 +47,7 @@ class LogitFit(ClassifierFit):
         return self.encoding.levels, self.weight
 
     def _link(self, logits: Array) -> Array:
-        """Probabilities, made in place."""
-        if self.many_labels:
-            return expit(logits)
-        odds = _odds(logits)
-        odds /= odds.sum(axis=1, keepdims=True)
-        return odds
-
-    def _mean_link(self, logits: Array) -> Array:
-        """The mean of `_link` over the draws, in fewer passes."""
-        if self.many_labels:
-            return expit(logits).mean(axis=2)
-        odds = _odds(logits)
-        return (odds @ (1 / odds.shape[2] / odds.sum(axis=1))[..., None])[..., 0]
+        return link(logits, self.many_labels)
 
     def _precision(self, frame: pd.DataFrame) -> Any:
         return (
@@ -101,7 +89,7 @@ class LogitFit(ClassifierFit):
     def log_proba(self, frame: pd.DataFrame, plug_in: bool = False) -> Array:
         rows, position = self._distinct(frame)
         draws = self.plug_in() if plug_in else self.predictive
-        parts = list(map(self._mean_link, self.logits(rows, draws, self._precision(rows))))
+        parts = [mean_link(each, self.many_labels) for each in self.logits(rows, draws, self._precision(rows))]
         probability = np.vstack(parts).astype(float).clip(1e-300)[position]
         return np.log(probability if self.many_labels else probability / probability.sum(axis=1, keepdims=True))
 
@@ -174,6 +162,23 @@ class LogitFit(ClassifierFit):
             "weight": data["weight"],
             "many_labels": data["many_labels"],
         }
+
+
+def link(logits: Array, many_labels: bool) -> Array:
+    """Probabilities, made in place from (rows, classes, draws)."""
+    if many_labels:
+        return expit(logits)
+    odds = _odds(logits)
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def mean_link(logits: Array, many_labels: bool) -> Array:
+    """The mean of `link` over the draws, in fewer passes."""
+    if many_labels:
+        return expit(logits).mean(axis=2)
+    odds = _odds(logits)
+    return (odds @ (1 / odds.shape[2] / odds.sum(axis=1))[..., None])[..., 0]
 
 
 def _odds(logits: Array) -> Array:

@@ -26,6 +26,11 @@ Tables = Iterator[pd.DataFrame]
 
 def predict(session: Session) -> int:
     model = hb.load(session.args.saved_model)
+    if model.schema().task not in _BY_TASK:
+        raise OptionError(
+            f"predict reads tables and text, and this {type(model).__name__} takes {model.schema().task}. "
+            "In Python, use hbstan.load(path).predict(...)."
+        )
     apply = _BY_TASK[model.schema().task]
     for name, users in _USED_BY.items():
         if getattr(session.args, name) and apply not in users:

@@ -13,6 +13,7 @@ MODULES = {
     "TabularClassifier": "tabular_classifier",
     "SoftmaxRegression": "softmax_regression",
     "NeuralClassifier": "neural_classifier",
+    "ImageClassifier": "image_classifier",
     "NGramModel": "ngram",
     "Grammar": "grammar",
     "MultilevelRegression": "multilevel_regression",

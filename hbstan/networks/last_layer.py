@@ -10,7 +10,6 @@ from scipy.special import expit
 
 from hbstan.arrays import Array
 from hbstan.mcmc import sampling
-from hbstan.mcmc.diagnostics import Diagnostics
 from hbstan.mcmc.draws import Run
 from hbstan.networks.network import BIAS_SD, Network, Task
 from hbstan.regression.softmax.posterior import fit_softmax
@@ -106,22 +105,30 @@ def _batches(task: Task, batches: int, rng: np.random.Generator) -> Iterator[Tas
 
 
 def _top(task: Task, hidden: Array, sd: float, settings: sampling.Settings) -> tuple[Array, Run]:
-    names = ["bias", *(f"unit {unit + 1}" for unit in range(task.hidden))]
-    terms = Terms(hidden, sparse.csr_array((len(hidden), 0)), [], names, [])
     method = "auto" if hidden.size * task.counts.shape[1] < _MOST_SAMPLED_CELLS else "variational"
+    coef, run = output_layer(hidden, task.counts, task.total if task.many_labels else None, sd, method, settings)
+    notes = ["The hidden layer is a point estimate, so intervals on probabilities are too narrow."]
+    return coef, Run(replace(run.diagnostics, method="last_layer", notes=[*notes, *run.diagnostics.notes]))
 
-    def fitted(counts: Array, scale: float, contrast: Callable[[Array], Array]) -> tuple[Array, Diagnostics]:
+
+def output_layer(
+    hidden: Array, counts: Array, total: Array | None, sd: float, method: str, settings: sampling.Settings
+) -> tuple[Array, Run]:
+    """Draws as (draws, 1 + units, classes). With each row's `total`, every class is a label with a sigmoid of its own.
+
+    The run is then that of the first label that failed its checks, or else of the first.
+    """
+    names = ["bias", *(f"unit {unit + 1}" for unit in range(hidden.shape[1]))]
+    terms = Terms(hidden, sparse.csr_array((len(hidden), 0)), [], names, [])
+
+    def fitted(counts: Array, scale: float, contrast: Callable[[Array], Array]) -> tuple[Array, Run]:
         found = fit_softmax(terms, counts, range(counts.shape[1]), scale, method, settings)
-        return contrast(found.draws.coef), found.run.diagnostics
+        return contrast(found.draws.coef), found.run
 
-    if task.many_labels:
-        pairs = (np.column_stack([task.total - yes, yes]).clip(0) for yes in task.counts.T)
-        parts = [fitted(counts, sd / np.sqrt(2), lambda coef: coef[..., 1:] - coef[..., :1]) for counts in pairs]
-    else:
-        parts = [fitted(task.counts, sd, lambda coef: coef)]
+    if total is None:
+        return fitted(counts, sd, lambda coef: coef)
+    pairs = (np.column_stack([total - yes, yes]).clip(0) for yes in counts.T)
+    parts = [fitted(pair, sd / np.sqrt(2), lambda coef: coef[..., 1:] - coef[..., :1]) for pair in pairs]
     size = min(len(coef) for coef, _ in parts)
-    worst = min((diagnostics for _, diagnostics in parts), key=lambda diagnostics: diagnostics.ok)
-    notes = ["The hidden layer is a point estimate, so intervals on probabilities are too narrow.", *worst.notes]
-    return np.concatenate([coef[:size] for coef, _ in parts], axis=2), Run(
-        replace(worst, method="last_layer", notes=notes)
-    )
+    worst = min((run for _, run in parts), key=lambda run: run.diagnostics.ok)
+    return np.concatenate([coef[:size] for coef, _ in parts], axis=2), worst

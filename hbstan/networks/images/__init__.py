@@ -1,0 +1,1 @@
+"""Classifiers of images and of their pixels. Only `modules` and `training` import PyTorch."""
