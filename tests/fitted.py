@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import hbstan as hb
 from hbstan.saving.codec import FORMAT_VERSION
@@ -21,6 +22,9 @@ REGIONS = hb.example("surgical").assign(region=list("nnnnsssseeee"), teaching=[0
 REGIONS["expected"] = REGIONS["operations"] * np.linspace(0.05, 0.09, 12)
 TEXT = [line.split() for line in ["the cat sat", "the cat ran", "the dog sat", "a dog ran off", "the cat sat down"] * 2]
 OFFERED = pd.DataFrame({"left": [0.8, 0.1, 0.55], "right": [0.2, 0.9, 0.45]})
+NEEDS_TORCH = "PyTorch is not installed; .ci/images installs it and runs this test"
+BAR_CLASSES = np.arange(90) % 3
+BARS = np.random.default_rng(0).normal(size=(90, 8, 8)) + 2 * (np.arange(8) % 3 == BAR_CLASSES[:, None, None])
 RULES = """
 S -> NP VP | NP VP Particle
 NP -> 'the' N | 'a' N
@@ -38,8 +42,14 @@ class Case:
     predict: Callable
     columns: dict = field(default_factory=dict)
     options: dict = field(default_factory=dict)
+    tolerance: float = 1e-6  # of predictions from one machine to another
+
+    def skip_if_it_cannot_run(self):
+        if self.model == "ImageClassifier":
+            pytest.importorskip("torch", reason=NEEDS_TORCH)
 
     def unfitted(self, **options):
+        self.skip_if_it_cannot_run()
         return getattr(hb, self.model)(**self.options | options)
 
     def fit(self, **options):
@@ -115,6 +125,13 @@ CASES = {
         lambda m: m.predict_proba(["the dog flew", ""]),
     ),
     "neural": _classifier("NeuralClassifier", hidden=3),
+    "images": Case(
+        "ImageClassifier",
+        (BARS, BAR_CLASSES),
+        lambda m: m.predict_proba(BARS[::10]),
+        options={"epochs": 20},
+        tolerance=1e-4,  # its convolutions are in single precision
+    ),
     "density": Case("ProductOfCategoricals", (MEASURED,), lambda m: m.score_samples(MEASURED[::9])),
     "ngram": Case("NGramModel", (TEXT,), lambda m: m.log_probability([["the", "dog", "flew"]])),
     "grammar": Case(

@@ -69,6 +69,15 @@ def test_only_the_engine_knows_cmdstan():
     } == {"engine"}
 
 
+def test_only_two_modules_know_pytorch():
+    assert {
+        module for module, path in MODULES.items() if "torch" in {name.split(".")[0] for name in imports(path)}
+    } == {
+        "hbstan.networks.images.modules",
+        "hbstan.networks.images.training",
+    }
+
+
 def test_the_reader_of_format_1_imports_no_live_class():
     used = {name for name in imports(MODULES["hbstan.saving.format_1"]) if name in MODULES}
     assert used == {"hbstan.saving.codec"}

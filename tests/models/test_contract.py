@@ -121,12 +121,16 @@ def test_undefined_diagnostics_never_pass(broken):
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*.hbstan")), ids=lambda path: path.stem)
 def test_models_saved_earlier_still_open(path, tmp_path):
+    case = CASES[path.stem.partition("-")[0]]
+    case.skip_if_it_cannot_run()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", hb.ConvergenceWarning)  # their chains are short, to keep the files small
         model = hb.load(path)
-        predicted = np.ravel(CASES[path.stem.partition("-")[0]].predict(model))
+        predicted = np.ravel(case.predict(model))
         assert len(model.summary())
-    np.testing.assert_allclose(predicted, json.loads(path.with_suffix(".json").read_text()), rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(
+        predicted, json.loads(path.with_suffix(".json").read_text()), rtol=case.tolerance, atol=1e-9
+    )
 
 
 def test_every_case_has_a_saved_file():

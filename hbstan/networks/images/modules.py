@@ -12,7 +12,7 @@ from hbstan import budgets
 from hbstan.arrays import Array, blocks
 from hbstan.errors import OptionError
 
-IMAGE_FEATURES, PIXEL_FEATURES = 64, 24
+IMAGE_FEATURES, PIXEL_FEATURES = 64, 16
 MOST_FEATURES = 4096
 
 
@@ -25,8 +25,8 @@ def as_batch(images: Array) -> Tensor:
     return torch.from_numpy(np.array(images, np.float32, order="C")).permute(0, 3, 1, 2).to(device())
 
 
-def _layer(inputs: int, outputs: int, side: int = 3) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=False)
+def _layer(inputs: int, outputs: int) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
@@ -35,7 +35,7 @@ def _halved() -> nn.Module:
 
 
 class SmallBody(nn.Module):
-    """Four stages, each at half the resolution of the last. For pixels, a feature pyramid adds them up again.
+    """Four stages, each at half the resolution of the last. For pixels, three more layers climb back, as in a U-Net.
 
     The names and shapes of its weights are part of the saved format.
     """
@@ -46,15 +46,15 @@ class SmallBody(nn.Module):
         self.width = PIXEL_FEATURES if per_pixel else IMAGE_FEATURES
         self.stages = nn.ModuleList(
             [
-                _layer(channels, 16),
-                nn.Sequential(_halved(), _layer(16, 32)),
+                _layer(channels, PIXEL_FEATURES),
+                nn.Sequential(_halved(), _layer(PIXEL_FEATURES, 32)),
                 nn.Sequential(_halved(), _layer(32, 48), _layer(48, 48)),
                 nn.Sequential(_halved(), _layer(48, IMAGE_FEATURES)),
             ]
         )
         if per_pixel:
-            self.sideways = nn.ModuleList(nn.Conv2d(width, self.width, 1) for width in (16, 32, 48, IMAGE_FEATURES))
-            self.mixed = nn.Sequential(nn.ReLU(inplace=True), _layer(self.width, self.width, 1))
+            self.upward = nn.ModuleList([_layer(IMAGE_FEATURES, 48), _layer(48, 32), _layer(32, PIXEL_FEATURES)])
+            self.upward[-1].pop(-1)  # so that it can take away from the first stage, as well as add to it
 
     def forward(self, batch: Tensor) -> Tensor:
         maps = []
@@ -63,11 +63,10 @@ class SmallBody(nn.Module):
             maps.append(batch)
         if not self.per_pixel:
             return batch.amax(dim=(2, 3)) + batch.mean(dim=(2, 3))
-        total = self.sideways[-1](maps.pop())
-        for finer, sideways in zip(maps[::-1], self.sideways[-2::-1]):
-            doubled = functional.interpolate(total, scale_factor=2)
-            total = sideways(finer) + doubled[:, :, : finer.shape[2], : finer.shape[3]]
-        return self.mixed(total)
+        for finer, layer in zip(maps[-2::-1], self.upward):
+            doubled = functional.interpolate(layer(batch), scale_factor=2)
+            batch = finer + doubled[:, :, : finer.shape[2], : finer.shape[3]]
+        return batch.relu()
 
 
 def unfilled(channels: int, per_pixel: bool) -> SmallBody:

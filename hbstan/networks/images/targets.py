@@ -45,7 +45,10 @@ class Targets:
     @staticmethod
     def of(y: Any, images: Array, unlabelled: Any) -> Targets:
         y = frames.to_pandas(y)
-        shape = np.shape(y)
+        try:
+            shape = np.shape(y)
+        except ValueError as error:
+            raise DataError("The rows of y differ in length. For many labels, give a 0/1 column for each.") from error
         if shape[:1] != images.shape[:1] or (len(shape) > 2 and shape != images.shape[:3]):
             count = len(images)
             raise DataError(

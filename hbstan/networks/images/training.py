@@ -99,7 +99,7 @@ def _first_guess(lessons: Lessons, start: dict[str, Array]) -> tuple[nn.Module, 
             nn.init.kaiming_uniform_(part.weight, nonlinearity="linear", generator=generator)
             if part.bias is not None:
                 nn.init.zeros_(part.bias)
-    # Not strict, as only a body for pixels has the pyramid.
+    # Not strict, as only a body for pixels has the upward layers.
     body.load_state_dict({name: torch.tensor(values) for name, values in start.items()}, strict=False)
     return body.to(modules.device(), memory_format=torch.channels_last), head.to(modules.device())
 
