@@ -78,9 +78,10 @@ SINGLE_PRECISION_DESIGN = 5_000_000  # cells, from which single precision halves
 SINGLE_PRECISION_LOGITS = 10_000_000
 
 # Images.
-FEWEST_IMAGE_STEPS = 300
+FEWEST_IMAGE_STEPS, MOST_IMAGE_STEPS = 300, 1500  # unless one pass over the images takes more
 IMAGE_STEPS_PER_ROOT = 90  # of the number of batches in one pass
 IMAGE_SIDE = 64  # to about which larger images are shrunk, unless their pixels are to be labelled
+TRAINING_PIXELS = Budget(2**19, 2)  # images in a batch, of so many pixels each
 WINDOW_CENTRES = 20_000
 HELD_OUT_IMAGES = 2000
 LAST_LAYER_UNITS = Budget(8e4, 5000, 10_000)  # images or pixels, of so many classes

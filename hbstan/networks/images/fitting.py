@@ -21,6 +21,7 @@ from hbstan.networks.images.pixels import checked_images, moments
 from hbstan.networks.images.targets import FOLDS, Sample, Targets, folds_of
 
 UNSUITABLE_START = "start_from needs a fitted ImageClassifier that has the default body. For your own, pass body=."
+MOST_SEEN_PIXELS = 1024**2
 _TRIAL_DRAWS = 64  # in a chain
 _PROBES = 10
 
@@ -43,6 +44,11 @@ class BodyOptions:
             check_whole("downsample", self.downsample)
         if self.own is not None and (self.start or self.epochs is not None):
             raise OptionError("A body= is frozen, so start_from and epochs do not apply to it. Leave them out.")
+        seen = images[0, ..., 0].size / self.factor_for(images, per_pixel) ** 2
+        if self.own is None and not per_pixel and seen > MOST_SEEN_PIXELS:
+            raise OptionError(
+                f"The body would see {seen:,.0f} pixels an image; the limit is {MOST_SEEN_PIXELS:,}. Raise downsample."
+            )
         if self.start is None:
             return
         if self.start.weights is None:
@@ -55,6 +61,8 @@ class BodyOptions:
     def factor_for(self, images: Array, per_pixel: bool) -> int:
         if self.downsample is not None:
             return int(self.downsample)
+        if self.start and (self.start.shape, self.start.per_pixel) == (images.shape[1:], per_pixel):
+            return self.start.downsample
         if self.own is not None or per_pixel:
             return 1
         return max(round(math.sqrt(images[0, ..., 0].size) / budgets.IMAGE_SIDE), 1)

@@ -12,7 +12,7 @@ from hbstan import budgets
 from hbstan.arrays import Array, blocks, first_rows
 from hbstan.classification.encoded import check_labels, class_counts, used_classes
 from hbstan.classification.samples import class_codes, class_table
-from hbstan.errors import DataError, OptionError
+from hbstan.errors import DataError, DataWarning, OptionError, warn
 from hbstan.tables import frames, labels
 
 Task = Literal["one label", "many labels", "pixels"]
@@ -21,6 +21,7 @@ NEVER_HELD_OUT = 2**30
 FEWEST_IMAGES = 10
 MOST_LABELLED_PIXELS = 2048**2  # in one image
 MOST_PIXEL_CLASSES = 100
+MOST_LABELS = 200
 
 
 @dataclass(frozen=True)
@@ -59,15 +60,8 @@ class Targets:
             return _of_pixels(np.asarray(y), unlabelled)
         if unlabelled is not None:
             raise OptionError("unlabelled= applies to a label per pixel. Leave out any images that have no label.")
-        rows, table = pd.DataFrame(index=pd.RangeIndex(len(images))), class_table(y)
-        target, classes = class_counts(y, rows)
-        if table is None:
-            used_classes(target, target)
-            return Targets("one label", classes.to_numpy(), target.argmax(axis=1))
-        check_labels(target, classes, table.index)
-        if (target % 1).any():
-            raise DataError(f"y holds {target[target % 1 > 0][0]}, but each of many labels must be 0 or 1.")
-        return Targets("many labels", classes.to_numpy(), target.astype(np.float32))
+        table = class_table(y)
+        return _of_one_label(y) if table is None else _of_many_labels(table)
 
     @cached_property
     def counts(self) -> Array:
@@ -105,6 +99,30 @@ def _fair_share(totals: Array, size: int) -> float:
     return float(((size - (ordered.cumsum() - ordered)) / np.arange(len(ordered), 0, -1)).max())
 
 
+def _of_one_label(y: Any) -> Targets:
+    target, classes = class_counts(y, pd.DataFrame(index=pd.RangeIndex(len(y))))
+    used_classes(target, target)  # refuses a single class
+    return Targets("one label", classes.to_numpy(), target.argmax(axis=1))
+
+
+def _of_many_labels(table: pd.DataFrame) -> Targets:
+    if table.shape[1] > MOST_LABELS:
+        raise DataError(
+            f"y has {table.shape[1]:,} columns of labels; the limit is {MOST_LABELS}. Leave out the rarest."
+        )
+    target, names = class_counts(table, table)
+    check_labels(target, names, table.index)
+    if (target % 1).any():
+        raise DataError(f"y holds {target[target % 1 > 0][0]}, but each of many labels must be 0 or 1.")
+    if (target.sum(axis=1) == 1).all():
+        warn(
+            "Each row of y has a single 1, but its columns are taken as separate labels, whose probabilities need not "
+            "sum to 1. If they are the classes of one label, pass each row's class, as from y.argmax(axis=1).",
+            DataWarning,
+        )
+    return Targets("many labels", names.to_numpy(), target.astype(np.float32))
+
+
 def _of_pixels(y: Array, unlabelled: Any) -> Targets:
     if y[0].size > MOST_LABELLED_PIXELS:
         raise DataError(
@@ -131,6 +149,11 @@ def _pixel_classes(seen: pd.Index, unlabelled: Any) -> pd.Index:
     if len(kept) < 2:
         raise DataError(f"The labelled pixels have the classes {kept.tolist()}. A classifier needs at least two.")
     class_codes(pd.Series(kept, name="y"), pd.DataFrame(index=kept))  # refuses fractions
+    if unlabelled is None and len(kept) > 2 and (usual := kept[kept.isin([-1, 255])].tolist()):
+        warn(
+            f"{usual[0]} is taken as a class. If it marks pixels that have no label, pass unlabelled={usual[0]}.",
+            DataWarning,
+        )
     return kept[labels.sort_order(kept)]
 
 

@@ -34,6 +34,7 @@ class Lessons:
         self.window = np.minimum(self.sides, _WINDOW) if self.per_pixel else self.sides
         self.per_pass = math.ceil(len(chosen) * self.sides.prod() / self.window.prod())
         self.batch = _BATCH_WINDOWS if self.per_pixel else _BATCH_IMAGES
+        self.batch = min(self.batch, budgets.TRAINING_PIXELS.count_for(self.window.prod()))
         self.image, self.centre = chosen, np.zeros((len(chosen), 2), int)
         if self.per_pixel:
             sample = targets.sample(chosen, max(budgets.WINDOW_CENTRES, self.per_pass), rng)
@@ -44,7 +45,10 @@ class Lessons:
         one_pass = math.ceil(self.per_pass / self.batch)
         if epochs is not None:
             return epochs * one_pass
-        return max(int(budgets.IMAGE_STEPS_PER_ROOT * one_pass**0.5), budgets.FEWEST_IMAGE_STEPS, one_pass)
+        usual = np.clip(
+            budgets.IMAGE_STEPS_PER_ROOT * one_pass**0.5, budgets.FEWEST_IMAGE_STEPS, budgets.MOST_IMAGE_STEPS
+        )
+        return max(int(usual), one_pass)
 
     def __iter__(self) -> Iterator[tuple[Array, Array]]:
         order = itertools.chain.from_iterable(self.rng.permutation(len(self.image)) for _ in itertools.count())

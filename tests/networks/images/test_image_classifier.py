@@ -111,6 +111,16 @@ def test_pixels_from_scribbles_at_any_size(downsample, tmp_path):
     assert "IoU" in model.report(tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+def test_large_colour_images_are_shrunk_and_say_so():
+    y = np.arange(50) % 2
+    images = np.random.default_rng(0).integers(200, size=(50, 40, 500, 3), dtype=np.uint8)
+    images[y == 1, :, :, 0] += 30
+    model = hb.ImageClassifier(epochs=10, random_state=1).fit(images, y)
+    assert "2 times smaller" in repr(model.diagnostics()) and model.score(images, y) == 1
+    with pytest.raises(hb.OptionError, match="Raise downsample"):
+        hb.ImageClassifier(downsample=1).fit(np.broadcast_to(1, (50, 2000, 2000)), y)
+
+
 def test_a_window_has_its_own_labels():
     from hbstan.networks.images.targets import Targets
     from hbstan.networks.images.training import Lessons

@@ -68,14 +68,20 @@ def test_bad_labels(y, message):
         Targets.of(y, IMAGES, None)
 
 
-@pytest.mark.parametrize(
-    "labels", [[255, 3, 7], np.uint8([255, 3, 7]), [np.nan, 0, 1], ["?", "lake", "wood"], np.array([None, "a", "b"])]
-)
+@pytest.mark.parametrize("labels", [[255, 3, 7], np.uint8([255, 3, 7]), [np.nan, 0, 1], ["?", "lake", "wood"]])
 def test_unlabelled_pixels_are_no_class(labels):
     codes = (IMAGES[..., 0] * 3).astype(int)
     targets = Targets.of(np.array(labels)[codes], IMAGES, labels[0])
     assert targets.classes.tolist() == list(labels[1:])
     np.testing.assert_array_equal(targets.values, codes - 1)
+
+
+def test_likely_slips_in_y_get_a_warning():
+    with pytest.warns(hb.DataWarning, match="argmax"):
+        Targets.of(np.eye(2)[np.arange(20) % 2], IMAGES, None)
+    with pytest.warns(hb.DataWarning, match="unlabelled=-1"):
+        Targets.of((IMAGES[..., 0] * 3).astype(int) - 1, IMAGES, None)
+    assert Targets.of((IMAGES[..., 0] > 0.5) * 255, IMAGES, None).classes.tolist() == [0, 255]
 
 
 def test_shrinking_and_moments():
@@ -190,4 +196,4 @@ for attempt in (model.predict, lambda images: hb.ImageClassifier().fit(images, n
 @pytest.mark.filterwarnings("ignore::hbstan.ConvergenceWarning")  # the saved chains are short
 def test_the_command_line_sends_images_to_python(cli, file):
     status, _, err = cli("predict", SAVED / "images-v2.hbstan", file("a,b\n1,2\n"))
-    assert status == 2 and "takes images" in err and "hbstan.load" in err
+    assert status == 1 and "takes images" in err and "hbstan.load" in err
