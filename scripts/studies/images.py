@@ -107,7 +107,7 @@ def shared_body(page: Page) -> None:
     ways = {"alone": {}, "trained further": {"start_from": many}, "frozen": {"start_from": many, "epochs": 0}}
     rows = {}
     with warnings.catch_warnings(action="ignore", category=hb.ConvergenceWarning):
-        for seed in (12, 13, 14):
+        for seed in (12, 13):
             fits = {name: hb.ImageClassifier(random_state=1, **options) for name, options in ways.items()}
             rows[f"sample {seed - 11}"] = {name: fit.fit(*single(20, seed)).score(*test) for name, fit in fits.items()}
     ax = pd.DataFrame(rows).plot.barh(figsize=(6, 2.6), color=COLOURS, xlim=(0, 1), xlabel="Accuracy")
@@ -133,11 +133,11 @@ def svm(page: Page) -> None:
     asks only that the right class lead by a margin, so it gives a ranking and no probabilities. Where every error costs
     1, the cost is the error rate. Where prices differ, `SoftmaxRegression.decide` weighs them, while the SVM can only
     name its best class, unless a second model is fitted to turn its scores into probabilities (here scikit-learn's
-    cross-validated temperature). The SVM's `C` is cross-validated. Each of five splits trains on 300 digits.
+    cross-validated temperature). The SVM's `C` is cross-validated. Each of three splits trains on 300 digits.
     """
     x, y = load_digits(return_X_y=True)
     rows = []
-    for seed in range(5):
+    for seed in range(3):
         train, test, labels, truth = train_test_split(x / 16, y, train_size=300, stratify=y, random_state=seed)
         hinge = LinearSVC(multi_class="crammer_singer", max_iter=100_000, random_state=seed)
         best = GridSearchCV(hinge, {"C": [0.03, 0.1, 0.3, 1, 3]}).fit(train, labels).best_estimator_

@@ -114,7 +114,7 @@ def fit_head(
     fitted, held = _samples(targets, folds, is_frozen, settings.rng(32))
     features, held_features = _features(body, images, fitted, held)
 
-    logits = np.empty((*held.truth.shape, min(budgets.FEW_PREDICTIVE_DRAWS, settings.total)), np.float32)
+    logits: Array = np.empty((*held.truth.shape, min(budgets.FEW_PREDICTIVE_DRAWS, settings.total)), np.float32)
     for fold in np.unique(folds[held.image]):
         seen, unseen = folds[fitted.image] != fold, folds[held.image] == fold
         brief = replace(settings, draws=min(settings.draws, _TRIAL_DRAWS))

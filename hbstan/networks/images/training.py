@@ -35,7 +35,8 @@ class Lessons:
         self.per_pass = math.ceil(len(chosen) * self.sides.prod() / self.window.prod())
         self.batch = _BATCH_WINDOWS if self.per_pixel else _BATCH_IMAGES
         self.batch = min(self.batch, budgets.TRAINING_PIXELS.count_for(self.window.prod()))
-        self.image, self.centre = chosen, np.zeros((len(chosen), 2), int)
+        self.image = chosen
+        self.centre: Array = np.zeros((len(chosen), 2), int)
         if self.per_pixel:
             sample = targets.sample(chosen, max(budgets.WINDOW_CENTRES, self.per_pass), rng)
             self.image = sample.image

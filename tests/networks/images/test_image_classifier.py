@@ -212,7 +212,7 @@ def test_a_body_trained_on_many_labels_helps_a_small_task():
 def test_the_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```py\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
-    exec("\n".join(block for block in blocks if "timm" not in block), {})  # that one downloads its weights
+    exec("\n".join(blocks), {})
     text = hb.ImageClassifier.__doc__.replace("# doctest: +SKIP", "")
     assert doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, "images", None, 0)).failed == 0
     pyplot.close("all")
