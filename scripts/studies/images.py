@@ -134,6 +134,9 @@ def svm(page: Page) -> None:
     1, the cost is the error rate. Where prices differ, `SoftmaxRegression.decide` weighs them, while the SVM can only
     name its best class, unless a second model is fitted to turn its scores into probabilities (here scikit-learn's
     cross-validated temperature). The SVM's `C` is cross-validated. Each of three splits trains on 300 digits.
+
+    Accuracy is about the same. Under unequal prices softmax costs less than the bare SVM, but the calibrated SVM costs
+    least, above all where it may ask: probabilities help only as far as they are calibrated.
     """
     x, y = load_digits(return_X_y=True)
     rows = []
