@@ -9,7 +9,7 @@ NAVIGATION = {
     "Start": "install tutorial which-model coming-from glossary",
     "Groups": "rates events means counts",
     "Regression": "multilevel nested-regression",
-    "Classifiers": "softmax naive-bayes tabular neural documents density classifiers",
+    "Classifiers": "softmax naive-bayes tabular neural image-classifier documents density classifiers",
     "Sequences and learners": "ngram grammars overhypotheses learners choices",
     "Guides": "guide-providers guide-variants studies/README",
     "Every model": "diagnostics reports priors comparing features saved-format stan",

@@ -24,8 +24,8 @@ from hbstan.engine.build import build_all
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# These take many minutes, so they are run only when they are named.
-LONG_STUDIES = ("phrase_structure", "unlabelled")
+# These take many minutes or need PyTorch, so they are run only when they are named.
+LONG_STUDIES = ("phrase_structure", "unlabelled", "image_digits", "pixel_labels", "shared_body")
 
 _EXAMPLE = re.compile(
     r"^(?P<source>```(?P<language>python|console)\n(?P<code>(?s:.*?))^```\n)"

@@ -1,4 +1,4 @@
-"""Run every model, Stan program and command of the installed hbstan once, in a temporary folder.
+"""Run every model that needs no PyTorch, and every Stan program and command of the installed hbstan, once.
 
 This shows that an installation is whole. Whether the answers are right is for the tests.
 """
@@ -44,6 +44,7 @@ COMMANDS = [
     "regress example:flux_simulated --formula 'log_flux ~ log_depth + (1 | station)' --seed 1",
     "ngram text.txt --order 2 --test text.txt --seed 1",
 ]
+WITHOUT_PYTORCH = {name: case for name, case in CASES.items() if case.model != "ImageClassifier"}
 AMBIGUOUS = {"rules": "S -> S S | 'a' | 'b' | 'a' 'b'", "sentences": [["a", "b"], ["a", "b", "a"], ["b"], ["a"]] * 3}
 
 
@@ -67,12 +68,13 @@ def main() -> None:
         formats(args.extras)
     assert sorted(used) == program_names(), f"only these programs ran: {sorted(used)}"
     assert not args.prebuilt or {path.parent for path in used.values()} == {prebuilt_folder()}, used
-    print(f"{len(MODULES)} models, {len(used)} programs and {len(COMMANDS)} commands ran, from {hb.__path__[0]}")
+    n_models = len({case.model for case in WITHOUT_PYTORCH.values()})
+    print(f"{n_models} models, {len(used)} programs and {len(COMMANDS)} commands ran, from {hb.__path__[0]}")
 
 
 def models() -> None:
     assert {case.model for case in CASES.values()} == set(MODULES)
-    for name, case in CASES.items():
+    for name, case in WITHOUT_PYTORCH.items():
         print(name, flush=True)
         model = case.fit(random_state=1)
         predicted = np.ravel(case.predict(model))

@@ -10,6 +10,7 @@ LAYERS = [
     "version",
     "errors",
     "paths",
+    "machine",
     "budgets",
     "arrays",
     "priors",
@@ -67,6 +68,15 @@ def test_only_the_engine_knows_cmdstan():
         for module, path in MODULES.items()
         if {"cmdstanpy", "subprocess", "rattler"} & {name.split(".")[0] for name in imports(path)}
     } == {"engine"}
+
+
+def test_only_two_modules_know_pytorch():
+    assert {
+        module for module, path in MODULES.items() if "torch" in {name.split(".")[0] for name in imports(path)}
+    } == {
+        "hbstan.networks.images.modules",
+        "hbstan.networks.images.training",
+    }
 
 
 def test_the_reader_of_format_1_imports_no_live_class():

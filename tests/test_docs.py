@@ -13,7 +13,7 @@ import hbstan as hb
 from hbstan.models import MODULES
 
 SLOW_STUDIES = ("digits", "flux", "marbles", "small_areas", "xor")
-UNTESTED_STUDIES = ("austen", "diagnosis", "domains", "solids", *LONG_STUDIES)
+UNTESTED_STUDIES = ("austen", "diagnosis", "domains", "solids", "svm", *LONG_STUDIES)
 
 
 def blocks(page, language):

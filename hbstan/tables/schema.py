@@ -17,6 +17,7 @@ Task = Literal[
     "formula",
     "sequences",
     "choices",
+    "images",
 ]
 
 
@@ -28,7 +29,8 @@ class Schema:
     ----------
     task
         What it predicts: `"rates"`, `"events"`, `"means"`, `"counts"`, `"objects"`, `"classes"`, `"density"`,
-        `"responses"` of nested groups, the response of a `"formula"`, `"sequences"`, or `"choices"`.
+        `"responses"` of nested groups, the response of a `"formula"`, `"sequences"`, `"choices"`, or
+        `"images"`.
     columns
         The columns that `fit` was given, by role.
     labels

@@ -200,7 +200,7 @@ def test_every_command_that_reads_a_table_has_the_options():
     wanted = {"--no-header", "--skip", "--where", "--na-values", "--missing", "--transpose"}
     commands = build_parser()._subparsers._group_actions[0].choices
     lacking = {name for name, command in commands.items() if not wanted <= command.get_default("own_options")}
-    assert lacking == {"ngram", "report", "setup"}
+    assert lacking == {"ngram", "report", "setup", "doctor"}
 
 
 def test_a_file_without_a_header_loses_no_row(cli, file, refusal):
