@@ -137,7 +137,7 @@ def write(page: Path, outputs: list[Output]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("pages", nargs="*", type=Path, help=f"by default, all but {' and '.join(LONG_STUDIES)}")
+    parser.add_argument("pages", nargs="*", type=Path, help=f"by default, all but {', '.join(LONG_STUDIES)}")
     pages = parser.parse_args().pages or [page for page in PAGES if page.stem not in LONG_STUDIES]
     list(build_all())  # or a page would show that a program is being built
     for page in filter(examples, pages):

@@ -37,13 +37,16 @@ def held_out_sentences(held_out: HeldOut) -> list[str]:
     if held_out.scores.empty:
         return ["No rows were held out, so how well it predicts is not known."]
     scores, confusion = held_out.scores.iloc[0], held_out.confusion
-    sizes, cases = confusion.sum(axis=1), "labels" if _has_many_labels(held_out) else "cases"
+    sizes, cases = (
+        confusion.sum(axis=1),
+        "labels" if _has_many_labels(held_out) else "pixels" if "pixels" in scores else "cases",
+    )
     sentences = [
         f"On {cases} left out of its fit, it is right {PERCENT.number(scores['accuracy'])} of the time. Always "
         f"answering {_class(sizes.idxmax())} would be right {PERCENT.number(sizes.max() / sizes.sum())} of the time."
     ]
-    if scores["rows"] < _FEW_ROWS:
-        return [*sentences, f"That rests on only {counted(scores['rows'], 'case')}, so it is rough."]
+    if sizes.sum() < _FEW_ROWS:
+        return [*sentences, f"That rests on only {counted(sizes.sum(), 'case')}, so it is rough."]
     return [*sentences, *_calibration(held_out.reliability), *_commonest_mistake(confusion)]
 
 

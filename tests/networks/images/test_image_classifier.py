@@ -16,7 +16,6 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import jaccard_score, log_loss, roc_auc_score
 from studies import images as studies
-from studies.page import Page
 from studies.scenes import scenes, shapes_in
 
 import hbstan as hb
@@ -218,7 +217,7 @@ def test_the_examples(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
-def test_the_study_of_digits(tmp_path):
-    page = Page(tmp_path, "image_digits")
-    studies.image_digits(page)
-    assert "temperature scaling" in page.write("").read_text() and (tmp_path / "image_digits_1.png").exists()
+def test_the_three_last_layers_of_the_study_read_digits():
+    digits = load_digits()
+    chances = studies.last_layers(digits.images[:200], digits.target[:200], digits.images[200:600], seed=1)
+    assert [studies.scores(each, digits.target[200:600])["accuracy"] > 0.7 for each in chances.values()] == [True] * 3
