@@ -82,7 +82,7 @@ def of_coefficients(summary: Callable[[], pd.DataFrame], features: Features, lab
     def draw(ax: Any) -> Any:
         table = summary()[["mean", "sd", "lower", "upper"]]
         spreads = dict(zip(map(str, features.numeric), np.nan_to_num(features.spread, posinf=1)))
-        spread = np.array([spreads.get(term, 1) for term in table.index.get_level_values("term")])
+        spread = np.array([spreads.get(term, 1) for term in table.index.get_level_values(0)])
         if not len(spread) or spread.max() < _UNLIKE_UNITS * spread.min():
             return plots.coefficients(table, label, ax=ax)
         return plots.coefficients(table.mul(spread, axis=0), f"{label}, per sd of each measurement", ax=ax)
