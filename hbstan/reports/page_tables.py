@@ -14,7 +14,7 @@ from hbstan.tables.spreadsheets import flat, write_delimited
 
 MOST_ROWS = 4000
 _MOST_CELLS = 40_000
-_MOST_CSV_CELLS = 150_000
+_MOST_CSV_CELLS = 60_000
 _PHONE_CHARACTERS, _PAGE_CHARACTERS, _WRAPPED_LABEL = 44, 100, 20
 _KEY = {
     "raw": "from its own data alone",

@@ -54,7 +54,7 @@ def test_results(name, fitted):
     assert (
         repr(model).startswith(CASES[name].model)
         and model.diagnostics(predictive=True).verdict() in repr(model)
-        and "passed" in model._repr_html_()
+        and model.diagnostics(predictive=True).verdict() in model._repr_html_()
     )
     assert len(model.summary()) and list(model.population()) == ["median", "lower", "upper"]
 

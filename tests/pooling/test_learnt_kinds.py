@@ -162,7 +162,7 @@ def test_a_point_estimate_finds_planted_kinds_and_claims_no_certainty(kinds, tmp
         with pytest.raises(hb.OptionError, match="point estimate"):
             method()
     model.report(tmp_path / "kinds.html")
-    assert "Representative partition" in (tmp_path / "kinds.html").read_text()
+    assert "representative partition" in (tmp_path / "kinds.html").read_text()
 
 
 def test_the_comparison_of_numbers_of_kinds_is_near_the_exact_evidence():
