@@ -60,7 +60,9 @@ def _predict(
             a, b = matched(groups.family, *moments)
             total, size = groups.total[block, None], groups.size[block, None]
             tail = (share * groups.family.tail(total, size, a, b, total < size * predicted[:, None])).sum(axis=1)
-            p_value = np.minimum(2 * np.minimum(tail, 1 - tail + (np.exp(elpd) if groups.family.is_count else 0)), 1)
+            tie = np.exp(elpd) if groups.family.is_count else 0  # a count is in both of its tails
+            other_tail = 1 - tail + tie
+            p_value = (2 * np.minimum(tail, other_tail)).clip(max=1)
         parts.append(np.column_stack([predicted, elpd, p_value, weights.pareto_k, weights.share, weights.reliable]))
     columns = ["predicted", "elpd", "p_value", "pareto_k", "share", "reliable"]
     return pd.DataFrame(np.vstack(parts), columns=columns).astype({"reliable": bool})

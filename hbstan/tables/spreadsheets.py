@@ -40,7 +40,8 @@ def _inert(values: pd.Series) -> Any:
     """An apostrophe before it stops a spreadsheet from running a label, or part of one, as a formula."""
     if values.dtype.kind in "iuf":
         return values
-    texts = values.astype(str)
+    # pandas would decode labels that are bytes, and they need not be text.
+    texts = (values.map(str, na_action="ignore") if values.dtype == object else values).astype(str)
     suspect = texts.str.contains(rf"{_FORMULA_SIGN}|^[\t\r]", na=False).to_numpy()
     if suspect.any():
         texts[suspect] = [_FORMULA.sub(r"\1'", text) for text in texts[suspect]]

@@ -53,4 +53,6 @@ def test_it_takes_more_data(name):
 @every_fixture
 def test_it_reports(name, tmp_path):
     model = hb.load(FOLDER / f"{name}.hbstan")
-    assert model.diagnostics().verdict() in model.report(tmp_path / "page.html").read_text(encoding="utf-8")
+    assert model.diagnostics(predictive=True).verdict() in model.report(tmp_path / "page.html").read_text(
+        encoding="utf-8"
+    )

@@ -118,4 +118,5 @@ class Body:
     def _places(self, pixels: Array, height: int, width: int) -> Array:
         """The middle of each pixel, as shares of the way across and down the shrunk image."""
         covered = np.ceil(np.array([width, height]) / self.downsample) * self.downsample
-        return (np.column_stack(np.divmod(pixels, width)[::-1]) + 0.5) / covered
+        across, down = pixels % width, pixels // width
+        return (np.column_stack([across, down]) + 0.5) / covered

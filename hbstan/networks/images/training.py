@@ -40,7 +40,8 @@ class Lessons:
         if self.per_pixel:
             sample = targets.sample(chosen, max(budgets.WINDOW_CENTRES, self.per_pass), rng)
             self.image = sample.image
-            self.centre = np.column_stack(np.divmod(sample.pixel, images.shape[2])) // downsample
+            row, column = sample.pixel // images.shape[2], sample.pixel % images.shape[2]
+            self.centre = np.column_stack([row, column]) // downsample
 
     def steps(self, epochs: int | None) -> int:
         one_pass = math.ceil(self.per_pass / self.batch)

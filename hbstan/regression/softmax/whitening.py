@@ -26,7 +26,8 @@ class CoefficientMap:
         self.log_scale, self.log_scale_sd, self.start = log_scale, mode.log_scale_sd, centre
         contrasts, levels = centre.shape[1], len(centre) - problem.dense
         is_slope = np.tile(np.arange(problem.dense) > 0, contrasts)
-        share, self.axes = linalg.eigh(np.diag(is_slope * np.exp(-2 * log_scale[0])), curvature.marginal)
+        prior_precision = is_slope * np.exp(-2 * log_scale[0])
+        share, self.axes = linalg.eigh(np.diag(prior_precision), curvature.marginal)
         share = share.clip(0, 1)
         self.information, self.penalised = 1 - share, share * np.exp(2 * log_scale[0])
         dense, effects = curvature.split(centre)

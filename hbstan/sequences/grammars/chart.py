@@ -165,7 +165,8 @@ class _Chart:
         table = np.column_stack([self.stages[-1] + node, edges[:, _RULE:]]).astype(np.int32)
         self.edges.append(table[np.argsort(node, kind="stable")])
         self.stages.append(self.stages[-1] + len(keys))
-        return np.column_stack([*np.divmod(keys, self.n_symbols), np.arange(*self.stages[-2:])])
+        span, symbol = keys // self.n_symbols, keys % self.n_symbols
+        return np.column_stack([span, symbol, np.arange(self.stages[-2], self.stages[-1])])
 
     def _spend(self, pairs: int = 0, edges: int = 0) -> None:
         self.n_pairs, self.n_edges = self.n_pairs + pairs, self.n_edges + edges
