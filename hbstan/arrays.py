@@ -18,7 +18,7 @@ from threadpoolctl import ThreadpoolController
 from hbstan.budgets import CACHE_CELLS, MOST_THREADS, THREAD_CELLS
 from hbstan.machine import cores
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 FloatType = Any  # np.float32 or np.float64
 _WORKER = "hbstan-worker"
 

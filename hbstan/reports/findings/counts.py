@@ -90,7 +90,7 @@ def _largest_kinds(fit: GroupedFit) -> list[tuple[int, str]]:
     sizes, described = np.bincount(fit.partition), []
     for position in np.argsort(-sizes, kind="stable")[: min(_MOST_KINDS_DESCRIBED, np.count_nonzero(sizes))]:
         groups = members(fit.groups[fit.partition == position], fit.groups.name, 3)
-        described.append((position, f"Kind {name(fit.kind_labels[position])} holds {groups}"))
+        described.append((int(position), f"Kind {name(fit.kind_labels[position])} holds {groups}"))
     return described
 
 
