@@ -97,4 +97,4 @@ def moments(images: Array) -> tuple[Array, Array]:
     pixels = images[..., 0].size
     mean = sum(images[block].sum(axis=(0, 1, 2), dtype=float) for block in batches(images)) / pixels
     squares = sum(np.square(images[block] - mean).sum(axis=(0, 1, 2)) for block in batches(images))
-    return np.asarray(mean), np.sqrt(squares / pixels)
+    return np.asarray(mean), np.sqrt(np.asarray(squares / pixels))
