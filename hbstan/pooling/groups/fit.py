@@ -100,9 +100,7 @@ class GroupsFit(Fit):
         values = self.values(wanted.append(labels.as_labels([baseline], known)), by=by)
         return comparisons.contrast(values, relative, equivalence, interval, self.settings.seed).set_axis(wanted)
 
-    def leave_one_out(
-        self, columns: list[str], options: GroupOptions | None = None, max_refits: int = 0
-    ) -> pd.DataFrame:
+    def leave_one_out(self, columns: list[str], options: GroupOptions, max_refits: int) -> pd.DataFrame:
         return outliers.leave_one_out(self.values(), self._refits(options, max_refits), columns)
 
     def outliers(self, fdr: float, options: GroupOptions, max_refits: int) -> pd.DataFrame:
@@ -116,9 +114,8 @@ class GroupsFit(Fit):
             table = outliers.unmasked(self.values(), self._refits(options, 0), screened=True)
         return outliers.flag_outliers(table, 0.05)
 
-    def _refits(self, options: GroupOptions | None, most: int, learn: Callable[..., Any] = learn) -> Refits:
+    def _refits(self, options: GroupOptions, most: int, learn: Callable[..., Any] = learn) -> Refits:
         def refit(without: Array) -> tuple[Values, bool]:
-            assert options is not None
             draws, run = learn(self.groups, options, self.settings, without)
             return self.groups.values(draws), run.diagnostics.ok
 
@@ -231,10 +228,8 @@ class GroupsFit(Fit):
         return Schema(self.groups.columns.task, columns, encoding.levels, encoding.numeric, table.index, table)
 
     def checks(self) -> dict[str, pd.DataFrame]:
-        table, (role, outcome) = (
-            self.values().check(self.settings.seed),
-            next(iter(self.groups.columns.outcomes().items())),
-        )
+        table = self.values().check(self.settings.seed)
+        role, outcome = next(iter(self.groups.columns.outcomes().items()))
         return {"Posterior predictive checks": table.rename({f"share with no {role}": f"share with no {outcome}"})}
 
     def stored(self) -> Record:
