@@ -20,6 +20,8 @@ class Budget:
         return int(min(max(self.work / max(size, 1), self.fewest), self.most))
 
 
+USUAL_DRAWS = 4000  # every model's default, for which the budgets below are stated
+
 # Draws of the hyperparameters, for so many groups. Many groups need few draws, as they pin the hyperparameters down.
 GROUP_SUMMARIES = Budget(3e7, 32)
 EXCEEDANCE = Budget(4e6, 32)

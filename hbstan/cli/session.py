@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from hbstan import budgets
 from hbstan.cli.files.ledger import Ledger, Note
 from hbstan.cli.files.options import Condition, ReadOptions
 from hbstan.cli.files.reader import Reader
@@ -120,7 +121,7 @@ class Session:
         output = self.args.output
         return self.args.format or ("table" if output is None else _FORMATS.get(Path(output).suffix.lower(), "csv"))
 
-    def write(self, tables: Iterable[pd.DataFrame], effective_draws: float = 4000) -> None:
+    def write(self, tables: Iterable[pd.DataFrame], effective_draws: float = budgets.USUAL_DRAWS) -> None:
         if self.args.output in (None, "-"):
             write_tables(tables, sys.stdout, self._form, effective_draws)
         else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from hbstan import budgets
 from hbstan.arrays import Array
 from hbstan.errors import ConvergenceWarning, warn
 from hbstan.mcmc.convergence import convergence
@@ -47,6 +48,8 @@ class Diagnostics:
         The lowest of the chains' energy fractions of missing information; None unless NUTS or HMC ran.
     share_at_depth_limit
         The share of transitions that the limit on tree depth cut short; None unless NUTS ran.
+    attempts
+        How many times the checks were made. A fit that misses them is run again, or for longer.
     misfits
         The statistics of the data that predictive checks do not reproduce. A multilevel regression always runs
         those checks; other models do for `diagnostics(predictive=True)`.
@@ -60,6 +63,7 @@ class Diagnostics:
     e_bfmi: float | None = None
     share_at_depth_limit: float | None = None
     misfits: list[str] = field(default_factory=list)
+    attempts: int = 1
 
     @property
     def ok(self) -> bool:
@@ -68,7 +72,7 @@ class Diagnostics:
     @property
     def effective_draws(self) -> float:
         """Of the quantity that mixed worst. An answer that needed no chains is shown as if it had the usual 4,000."""
-        return float(self.table["ess_bulk"].fillna(0).clip(25, 1e5).min()) if len(self.table) else 4000
+        return float(self.table["ess_bulk"].fillna(0).clip(25, 1e5).min()) if len(self.table) else budgets.USUAL_DRAWS
 
     def verdict(self) -> str:
         if not self.ok:

@@ -28,6 +28,7 @@ class Run:
             first.diagnostics,
             table=pd.concat([part.table for part in parts]),
             divergences=sum(part.divergences for part in parts),
+            attempts=max(part.attempts for part in parts),
             problems=[problem for part in parts for problem in part.problems],
             notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
         )
@@ -35,6 +36,10 @@ class Run:
 
     def with_problems(self, problems: list[str]) -> Run:
         return Run(replace(self.diagnostics, problems=[*self.diagnostics.problems, *problems]), self.stats)
+
+    def after(self, attempts: int) -> Run:
+        """Count these earlier attempts too."""
+        return Run(replace(self.diagnostics, attempts=self.diagnostics.attempts + attempts), self.stats)
 
     def with_note(self, note: str) -> Run:
         return Run(replace(self.diagnostics, notes=[*self.diagnostics.notes, note]), self.stats)

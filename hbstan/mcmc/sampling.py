@@ -92,10 +92,13 @@ CAREFUL = (Attempt(600, 0.97, thin=2), Attempt(1000, 0.997, thin=4, depth=12))
 
 def first_to_pass[Result](attempts: Iterable[tuple[Result, Run]], can_pass: bool = True) -> tuple[Result, Run]:
     """The first attempt that passes its checks, or else the last. Give a generator, so that no more are made."""
-    for attempt in attempts:
-        if attempt[1].diagnostics.ok or not can_pass:
+    made = 0
+    for result, tried in attempts:
+        chosen = result, tried.after(made)
+        if tried.diagnostics.ok or not can_pass:
             break
-    return attempt
+        made += tried.diagnostics.attempts
+    return chosen
 
 
 def sample(

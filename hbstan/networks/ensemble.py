@@ -76,7 +76,9 @@ def ensemble(
     order = rng.permutation(len(task.x))
     spared = min(len(order) // 10, budgets.LOGIT_HELD_OUT_ROWS) * (len(order) >= _FEWEST_TO_HOLD_OUT)
     steps = budgets.ENSEMBLE_STEPS.count_for(density.row_cost * min(len(order), _BATCH_ROWS) + 30 * density.size)
-    steps = max(steps * min(settings.total, 16_000) // 4000, 3 * len(order) // _BATCH_ROWS, 1000)
+    steps = max(
+        steps * min(settings.total, 4 * budgets.USUAL_DRAWS) // budgets.USUAL_DRAWS, 3 * len(order) // _BATCH_ROWS, 1000
+    )
     members = _Members(density, density.starts(MEMBERS, start, rng), rng)
     size = min(-(-budgets.ENSEMBLE_DRAWS.count_for(density.size) // settings.chains), settings.draws) * settings.chains
     with single_threaded_blas, progress("sampling", lambda: members.count / steps):

@@ -19,7 +19,6 @@ from hbstan.sequences.start import rough_hyperparameters
 from hbstan.sequences.verdict import Watched, judge, settled, watch
 
 Start = tuple[Array, Array]  # each order's discount, and its concentration
-_USUAL_DRAWS = 4000
 _ATTEMPTS = 5  # each of which doubles the sweeps so far
 _SHORTEST_WARMUP = 16
 # With a higher concentration than this, and no more than this share of n-grams that occur once, an order's cells have
@@ -60,7 +59,7 @@ class _Sampler:
         starts, replays = self._apart(discount, concentration), self._needs_replays(concentration)
         settings, size = self.settings, self.counts.tokens.sum()
         budget = budgets.NGRAM_REPLAYED_SWEEPS if replays else budgets.NGRAM_SWEEPS
-        first = int(min(settings.total, budget.count_for(size) * max(1, settings.total / _USUAL_DRAWS)))
+        first = int(min(settings.total, budget.count_for(size) * max(1, settings.total / budgets.USUAL_DRAWS)))
         # Replays are for concentrations so high that predictions hardly depend on them, so those get no extra time.
         spare = 0 if replays else budgets.NGRAM_SETTLING_WORK / size
         output = self._run(starts, first, replays, 0)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hbstan import budgets
 from hbstan.tables.digits import rounded, supported_places
 
 _LINE_WIDTH = 100
@@ -28,7 +29,7 @@ def bulleted(sentences: list[str]) -> list[str]:
     ]
 
 
-def displayed(table: pd.DataFrame, effective_draws: float = 4000) -> pd.DataFrame:
+def displayed(table: pd.DataFrame, effective_draws: float = budgets.USUAL_DRAWS) -> pd.DataFrame:
     """Every cell as text, with the index as the first columns, and estimates to the digits that the draws support."""
     places = supported_places(table, effective_draws)
     columns = [list(map(printable, table.index.get_level_values(level))) for level in range(table.index.nlevels)]

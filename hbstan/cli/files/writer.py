@@ -9,13 +9,16 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
+from hbstan import budgets
 from hbstan.tables.display import displayed
 from hbstan.tables.spreadsheets import flat, write_delimited
 
 MOST_PRINTED_ROWS = 1000
 
 
-def write_tables(tables: Iterable[pd.DataFrame], stream: TextIO, form: str, effective_draws: float = 4000) -> None:
+def write_tables(
+    tables: Iterable[pd.DataFrame], stream: TextIO, form: str, effective_draws: float = budgets.USUAL_DRAWS
+) -> None:
     """Successive pieces of one table, as "table", "csv", "tsv" or "json"."""
     if form == "table":
         return _write_text(tables, stream, effective_draws)

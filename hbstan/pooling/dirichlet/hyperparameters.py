@@ -213,7 +213,7 @@ def _sample_apart(
     again, last = _sample_apart(counts[:, levels], *problem, _LONGER) if thin == 1 else _sample(*problem)
     log_base[:, levels], log_concentration[:, is_stuck] = again.log_base, again.log_concentration
     table = pd.concat([table[~is_stuck[owner[watched]]], last.diagnostics.table])
-    return values, Run(replace(last.diagnostics, table=table), last.stats)
+    return values, Run(replace(last.diagnostics, table=table), last.stats).after(1)
 
 
 def _sample(

@@ -54,7 +54,7 @@ class Sampler:
 
     def another_round(self, thin: int) -> Round:
         settings, effects = self.settings, self.problem.starts[-1]
-        wanted = budgets.EFFECT_DRAWS.count_for(effects) * max(settings.total / 4000, 1)
+        wanted = budgets.EFFECT_DRAWS.count_for(effects) * max(settings.total / budgets.USUAL_DRAWS, 1)
         every = min(max(int(settings.total / wanted), 1), settings.draws)
         starts = [self.last.state(chain, -1) for chain in range(settings.chains)]
         moves = move_data(self.linearised.approximation, self.linearised.typical)

@@ -50,11 +50,11 @@ def fit_softmax(
     is_exact = routes.take_exact_curvature(reduced.problem, chosen)
     search = _Search(Mode.of(reduced.problem, scale, is_exact), scale, reduced, settings)
     attempts: Iterator[Posterior] = (getattr(search, route)() for route in chosen)
-    found = sampling.first_to_pass((attempt, attempt.run) for attempt in attempts)[0]
+    found, run = sampling.first_to_pass((attempt, attempt.run) for attempt in attempts)
     if method == "laplace" and not found.run.diagnostics.ok and not search.mode.log_scale_sd[1:].any():
         notes = ["The draws are from the variational Gaussian instead, which predicts better."]
         return replace(search.variational(), run=Run(replace(found.run.diagnostics, notes=notes)))
-    return found
+    return replace(found, run=run)
 
 
 @dataclass(frozen=True)
