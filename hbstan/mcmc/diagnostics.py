@@ -140,7 +140,7 @@ def judged(method: str, table: pd.DataFrame, divergences: int = 0, limits: Limit
             f"The chains disagree about {r_hat.idxmax()} (R-hat {r_hat.max():.3f}, limit {limits.r_hat}). {MORE_DRAWS}"
         )
     if ess.min() < limits.ess:
-        problems.append(f"{ess.idxmin()} has {ess.min():.0f} effective draws and needs {limits.ess:g}. {MORE_DRAWS}")
+        problems.append(f"{ess.idxmin()} has {int(ess.min())} effective draws and needs {limits.ess:g}. {MORE_DRAWS}")
     return Diagnostics(method, table, divergences, problems)
 
 

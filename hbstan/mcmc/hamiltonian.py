@@ -60,7 +60,7 @@ def _rounds(walkers: Walkers, plan: Plan, settings: Settings) -> Iterator[tuple[
         divergences = 0
         while len(trace.energy) < moves:
             for _ in range(thin):
-                stats = walkers.move()
+                stats = walkers.move(retry=True)
                 divergences += int(stats["diverging"].sum())
             if len(trace.energy) % every == 0:
                 trace.kept.append(stats | {"z": walkers.z.copy()})

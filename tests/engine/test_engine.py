@@ -146,7 +146,7 @@ def test_stan_files_are_formatted(path):
 def test_a_poor_first_attempt_is_retried(monkeypatch):
     monkeypatch.setattr(sampling, "ADAPTIVE", sampling.Attempt(100, 0.2))
     diagnostics = CASES["rates"].fit(random_state=1).diagnostics()
-    assert diagnostics.ok and "attempt 2" in diagnostics.notes[0]
+    assert diagnostics.ok and diagnostics.attempts == 2 and "attempt 2" in diagnostics.notes[0]
 
 
 def test_progress_shows_in_a_notebook(monkeypatch, capsys):
