@@ -12,6 +12,11 @@ EXACT_FIT = (
     "The model reproduces the response exactly, so there is no noise to learn. Check for rows that are repeated, a "
     "response that is the same throughout each group, or a feature that is computed from the response."
 )
+MOSTLY_EXACT_FIT = (
+    "The model reproduces half or more of the response exactly, so a Student family takes the rest for outliers and "
+    "has no noise to learn. Check for a response that is mostly one value, such as zero, or the same throughout each "
+    "group. Model those rows apart, or use the normal family."
+)
 _SURPRISING = 3.5  # standard deviations
 _MATERIAL = 0.5  # a shift, in posterior standard deviations
 

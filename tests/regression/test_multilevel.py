@@ -117,6 +117,30 @@ def test_tiny_clusters_agree_with_quadrature(family):
             assert_within_error(drawn**power, (weight * grid**power).sum())
 
 
+def test_counts_in_billions_agree_with_maximum_likelihood():
+    """So much data leave the slope's estimate, and its error, as those of a fit with an indicator for each group."""
+    rng = np.random.default_rng(0)
+    mean = np.exp(20 + 0.5 * DATA["x"] + 0.2 * DATA["t"] + rng.normal(size=15)[DATA["g"]])
+    data = DATA.assign(count=rng.poisson(mean))
+    design = np.column_stack([data["x"], data["t"], np.eye(15)[data["g"]]])
+    information = design.T @ (design * mean.to_numpy()[:, None])
+    estimate = 0.5 + np.linalg.solve(information, design.T @ (data["count"] - mean))[0]
+    slope = posterior(fit("count ~ x + t + (1 | g)", data, family="poisson"), "coef", "x")
+    standard = (slope - estimate) / np.linalg.inv(information)[0, 0] ** 0.5
+    assert_within_error(standard, 0)
+    assert_within_error(standard**2, 1)
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [DATA["y"].groupby(DATA["g"]).transform("first"), DATA["y"].where(DATA["t"] > 4, 0)],
+    ids=["the same in each group", "mostly zero"],
+)
+def test_a_student_response_that_is_mostly_matched_exactly_is_refused(outcome):
+    with pytest.raises(hb.DataError, match="half or more of the response exactly"):
+        fit("y ~ x + (1 | g)", DATA.assign(y=outcome), family="student")
+
+
 def test_origins_and_units_change_nothing():
     moved = DATA.assign(x=2010 + 6 * DATA["x"], y=1e6 * DATA["y"] - 4e9)
     first, second = (fit("y ~ x + I(x^2) + (x | g)", each) for each in (DATA, moved))

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from hbstan import priors
 from hbstan.arrays import Array
 from hbstan.errors import DataError
-from hbstan.regression.conflicts import EXACT_FIT
+from hbstan.regression.conflicts import EXACT_FIT, MOSTLY_EXACT_FIT
 from hbstan.regression.factors import factorised
 from hbstan.regression.likelihoods import Gaussian, Likelihood, StudentT
 from hbstan.regression.multilevel.problem import Problem
@@ -103,6 +103,12 @@ def _solved(
     )
 
 
+def check_noise(likelihood: Likelihood, sigma: float) -> None:
+    """A Student likelihood has no peak if half the rows can be matched exactly, so its chains sink towards zero."""
+    if sigma < _LEAST_SIGMA:
+        raise DataError(MOSTLY_EXACT_FIT if isinstance(likelihood, StudentT) else EXACT_FIT)
+
+
 def first_guess(problem: Problem) -> tuple[State, Approximation]:
     """Penalised quasi-likelihood. It is biased for small groups, which the sampler's warm-up mends."""
     fixed = [
@@ -164,8 +170,7 @@ def _rescaled(problem: Problem, approximation: Approximation, state: State, is_l
     if isinstance(likelihood, Gaussian | StudentT) and isinstance(problem.noise_priors[0], priors.Prior):
         residual, rows = likelihood.y - problem.predictor(state.coef, state.effects), likelihood.n.sum()
         variance = likelihood.n @ residual**2 / max(rows - determined.sum() - len(state.coef), rows / 10)
-        if variance < _LEAST_SIGMA**2:
-            raise DataError(EXACT_FIT)
+        check_noise(likelihood, variance**0.5)
         robust = (2 * np.median(np.abs(residual))) ** 2 if isinstance(likelihood, StudentT) else np.inf
         noise[0] = np.log(min(robust or variance, variance)) / 2
     return replace(state, root=np.diag(np.where(is_learnt, updated.clip(_LEAST_SIGMA), scale)), noise=noise)

@@ -74,10 +74,12 @@ def move_data(approximation: Approximation, typical: State) -> dict[str, Any]:
             int(_is_weak(block, each * (row @ row)))
             for (block, _), each, row in zip(problem.columns, information, typical.root)
         ],
-        "root_precision": 0.5 / (typical.root**2).sum(axis=1),
+        # Any more would make proposals narrower than the posterior of an sd near zero, whose tail then mixes slowly.
+        "root_precision": 0.125 / (typical.root**2).sum(axis=1),
         "following": approximation.following,
         "x": approximation.moved_x,
-        "x_information": approximation.x_information * variance,
+        # Stan refuses a matrix that is over 1e-8 from symmetric, as rounding leaves a large one.
+        "x_information": (approximation.x_information + approximation.x_information.T) * (variance / 2),
     }
 
 

@@ -9,7 +9,8 @@ from hbstan import budgets, priors
 from hbstan.arrays import Array, evenly
 from hbstan.engine.run import GENERATE_ONCE, run
 from hbstan.mcmc.sampling import Settings
-from hbstan.regression.multilevel.approximation import Approximation, State, first_guess
+from hbstan.regression.likelihoods import StudentT
+from hbstan.regression.multilevel.approximation import Approximation, State, check_noise, first_guess
 from hbstan.regression.multilevel.moves import model_data, move_data
 from hbstan.regression.multilevel.problem import Problem
 from hbstan.saving.codec import record_of
@@ -58,7 +59,7 @@ class Sampler:
         every = min(max(int(settings.total / wanted), 1), settings.draws)
         starts = [self.last.state(chain, -1) for chain in range(settings.chains)]
         moves = move_data(self.linearised.approximation, self.linearised.typical)
-        self._advance(moves, starts, _WARMUP, settings.draws, thin, every)
+        self._advance(moves, starts, _WARMUP * thin, settings.draws, thin, every)
         return self.last
 
     def _advance(
@@ -77,6 +78,8 @@ class Sampler:
         self.last: Round = Round(
             drawn("coef_draws"), root, drawn("noise_draws"), effects, drawn("log_likelihood")[..., 0], every
         )
+        if isinstance(self.problem.likelihood, StudentT) and isinstance(self.problem.noise_priors[0], priors.Prior):
+            check_noise(self.problem.likelihood, np.exp(self.last.noise[..., 0].min()))
         self.linearised: Linearised = _linearised(self.problem, self.last)
 
 
