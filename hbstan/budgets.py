@@ -118,9 +118,10 @@ DIRICHLET_NUTS_TERMS = 12_000  # and another prior gets NUTS
 
 # Other samplers, and their starting points and summaries.
 NGRAM_SWEEPS = Budget(1e8, 352, 4000)  # of so many tokens x orders, for each 4,000 draws that are asked for
-NGRAM_REPLAYED_SWEEPS = Budget(1.7e7, 352, 4000)  # likewise, where each also reseats every token many times
+NGRAM_REPLAYED_SWEEPS = Budget(6e6, 352, 4000)  # likewise, where each also reseats every token many times
 NGRAM_SETTLING_WORK = 1.2e9  # sweeps x tokens x orders, up to which chains go on for a hyperparameter's sake
-SUMMED_CUSTOMERS = 512  # in a cell; every sweep tabulates half the square of this
+SUMMED_CUSTOMERS = 512  # in a cell, at most; every sweep tabulates half the square of this
+ALWAYS_REPLAYED = 50_000  # tokens x orders, if their n-grams are nearly all common
 MONITORED_NGRAMS = 100
 MONITORED_NGRAM_DRAWS = 500  # in each chain
 TOKENS_FOR_A_START = 5000

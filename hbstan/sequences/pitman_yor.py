@@ -1,5 +1,6 @@
 """Run the Pitman-Yor sampler until its predictions have converged."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -78,7 +79,9 @@ class _Sampler:
     def _needs_replays(self, concentration: Array) -> bool:
         is_learnt = isinstance(self.discount, Beta) or isinstance(self.concentration, PositivePrior)
         rare = np.array([np.mean(self.counts.tokens[self.counts.cells_of(o)] == 1) for o in range(self.counts.orders)])
-        is_crowded = (concentration > _REPLAYED_CONCENTRATION) & (rare <= _REPLAYED_RARE_SHARE)
+        # A small corpus leaves room for a high concentration, wherever the chains set out.
+        is_small = self.counts.tokens.sum() <= budgets.ALWAYS_REPLAYED and rare.max() <= _REPLAYED_RARE_SHARE
+        is_crowded = (is_small | (concentration > _REPLAYED_CONCENTRATION)) & (rare <= _REPLAYED_RARE_SHARE)
         return is_learnt and bool(is_crowded[1:].any())
 
     def _apart(self, discount: Array, concentration: Array) -> list[Start]:
@@ -129,7 +132,8 @@ class _Sampler:
             "uncertain": uncertain + 1,
             "P": len(self.watched.seen),
             "monitored_cell": np.transpose(counts.tree.walk(self.watched.seen)[1]) + counts.cell_starts[:-1] + 1,
-            "most_summed": budgets.SUMMED_CUSTOMERS,
+            # So that tabulating costs no more than the rest of a sweep.
+            "most_summed": min(math.isqrt(counts.tokens.sum()), budgets.SUMMED_CUSTOMERS),
             "prior": [*shapes, *parameters],
             "family": family,
         }
