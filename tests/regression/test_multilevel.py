@@ -141,6 +141,12 @@ def test_a_student_response_that_is_mostly_matched_exactly_is_refused(outcome):
         fit("y ~ x + (1 | g)", DATA.assign(y=outcome), family="student")
 
 
+def test_a_lone_zero_among_large_counts_is_no_conflict_with_the_prior():
+    incomes = np.random.default_rng(0).negative_binomial(1, 1 / 50_000, len(DATA))
+    data = pd.DataFrame({"income": [*incomes, 0], "g": [*DATA["g"], -1]})
+    assert fit("income ~ (1 | g)", data, family="negative_binomial").diagnostics().ok
+
+
 def test_origins_and_units_change_nothing():
     moved = DATA.assign(x=2010 + 6 * DATA["x"], y=1e6 * DATA["y"] - 4e9)
     first, second = (fit("y ~ x + I(x^2) + (x | g)", each) for each in (DATA, moved))

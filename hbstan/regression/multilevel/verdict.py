@@ -20,6 +20,8 @@ from hbstan.regression.multilevel.specification import MultilevelDraws, Specific
 from hbstan.tables.labels import label_texts
 
 _AIMED_ESS = 1000
+# On a log or logit scale. A group of all zeros has a slope but hardly any curvature, so would seem infinitely far off.
+_LONGEST_STEP = 3
 
 
 def sample_posterior(specification: Specification, settings: Settings) -> tuple[MultilevelDraws, Run]:
@@ -119,7 +121,10 @@ def _conflicts(specification: Specification, linearised: Linearised, draws: Mult
     for column, (block, z) in enumerate(problem.columns):
         information = np.bincount(block.codes, approximation.weights * z * z, block.levels) / problem.unit**2
         own = typical.effects[problem.effects_of(slice(column, column + 1))] * problem.unit
-        pull = np.bincount(block.codes, linearised.score * z, block.levels) / problem.unit + information * own
+        score = np.bincount(block.codes, linearised.score * z, block.levels) / problem.unit
+        if not specification.family.has_units:
+            information = np.maximum(information, np.abs(score) / _LONGEST_STEP)
+        pull = score + information * own
         name, scale = (
             f"the sd of {specification.design.varying[block.term].name}",
             np.linalg.norm(typical.root[column]) * problem.unit,
