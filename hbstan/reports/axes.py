@@ -56,7 +56,8 @@ def log_ticks(axis: Any) -> None:
     if decades < 0.7:
         axis.set_major_locator(ticker.MaxNLocator(5))
     else:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 3) if decades < 2.5 else (1,), numticks=6))
+        multiples = (1, 2, 5) if decades < 1.7 else (1, 3) if decades < 3 else (1,)
+        axis.set_major_locator(ticker.LogLocator(subs=multiples, numticks=6))
     axis.set_major_formatter(lambda x, _: f"{x:,.12g}" if 1e-4 <= x < 1e8 else f"{x:.0e}")
     axis.set_minor_locator(ticker.NullLocator())
 

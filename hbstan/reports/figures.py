@@ -34,7 +34,7 @@ _CAPTIONS = {
     "discount": "A high discount means many rare continuations.",
     "reliability": "Points on the diagonal mean that the probabilities can be taken at face value.",
     "confusion": "Each row shows what the model answers for held-out cases of one class.",
-    "least_certain": "The held-out images that the model was least sure of.",
+    "least_certain": "Under each image is how sure the model was of its answer.",
     "trace": "The quantity that mixed worst, with a colour for each chain. Chains should overlap, with no trend.",
 }
 

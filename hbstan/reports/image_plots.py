@@ -48,7 +48,7 @@ def pixel_labels(images: Array, probabilities: Iterable[Array], classes: Sequenc
 
 
 def _sheet(ax: Any, lines: int, line_height: float, label: str) -> Any:
-    ax = prepared(ax, height=0.8 + lines * line_height)
+    ax = prepared(ax, height=0.7 + 0.85 * lines * line_height)
     ax.set(
         xlim=(-0.03, ACROSS * _CELL),
         ylim=(lines * line_height, -0.03),

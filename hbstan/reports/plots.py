@@ -44,6 +44,9 @@ def intervals(
     if "outlier" in table and (marked := table["outlier"].to_numpy()).any():
         ax.plot(table[centre][marked], rows[marked], "D", color=ORANGE, ms=6, label="Stands out")
     if log and len(table):
+        shown = table[[centre, "lower", "upper"]].stack()
+        if np.isclose(shown.min(), shown.max(), atol=0):  # one fixed value gives the axis no length
+            ax.set_xlim(shown.min() / 2, shown.max() * 2)
         ax.set_xscale("log")
         log_ticks(ax.xaxis)
     else:

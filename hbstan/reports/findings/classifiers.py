@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from hbstan.classification.held_out import HeldOut
     from hbstan.regression.design import Shared
 
-_FEW_ROWS = 30
+_FEW_ROWS, _ROUGH_ROWS = 30, 100
 _LEAST_INFORMATION = 0.01  # bits
 
 
@@ -45,8 +45,10 @@ def held_out_sentences(held_out: HeldOut) -> list[str]:
         f"On {cases} left out of its fit, it is right {PERCENT.number(scores['accuracy'])} of the time. Always "
         f"answering {_class(sizes.idxmax())} would be right {PERCENT.number(sizes.max() / sizes.sum())} of the time."
     ]
+    if sizes.sum() < _ROUGH_ROWS:
+        sentences.append(f"That rests on only {counted(sizes.sum(), 'case')}, so it is rough.")
     if sizes.sum() < _FEW_ROWS:
-        return [*sentences, f"That rests on only {counted(sizes.sum(), 'case')}, so it is rough."]
+        return sentences
     return [*sentences, *_calibration(held_out.reliability), *_commonest_mistake(confusion)]
 
 
