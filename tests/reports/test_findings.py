@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import hbstan as hb
+from hbstan.reports.findings.words import PLAIN
 from hbstan.tables.display import displayed
 
 TASKS = ["rates", "events", "means"]
@@ -106,3 +107,7 @@ def test_extreme_and_fixed_values_keep_their_meaning():
     rows = [[84.3, 19.45, 59870.27], [4e-12, 1e-12, 7e-12], [2.5, np.nan, np.nan], [np.inf, np.nan, np.nan]]
     shown = displayed(pd.DataFrame(rows, columns=["median", "lower", "upper"])).iloc[:, 1:].to_numpy().tolist()
     assert shown == [["84", "19", "60,000"], ["4.0e-12", "1.0e-12", "7.0e-12"], ["2.50", "", ""], ["inf", "", ""]]
+
+
+def test_a_vast_ratio_keeps_its_lower_end():
+    assert PLAIN.estimate([1.9e10, 3200, 1.9e44]) == "19,000,000,000 (3,000 to 1.9e+44)"

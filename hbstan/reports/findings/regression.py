@@ -56,7 +56,8 @@ def _variation(group: str, sds: dict[str, pd.Series], intercept: str, outcome: O
     parts = []
     for term, sd in sds.items():
         values = np.array(ends(sd, "median"))
-        amount = PLAIN.estimate(values) if outcome.ratio is None else f"a factor of {PLAIN.estimate(np.exp(values))}"
+        factors = np.exp(values.clip(max=700))
+        amount = PLAIN.estimate(values) if outcome.ratio is None else f"a factor of {PLAIN.estimate(factors)}"
         baseline = outcome.name if outcome.ratio is None else f"the {outcome.ratio} of {outcome.name}"
         parts.append(f"{amount} in {baseline if term == intercept else f'the effect of {name(term)}'}")
     return f"One {group} typically differs from the average by {joined(parts)}."

@@ -13,6 +13,7 @@ from hbstan.tables.labels import label_texts
 
 MOST_NAMED = 5
 _LONGEST_NAME = 60
+_VAST = 30
 _SENTENCE_DRAWS = 400  # the fewest that a fit may pass with, so that a sentence reads alike for any seed
 
 
@@ -31,7 +32,10 @@ class Unit:
     def _texts(self, values: Iterable[float]) -> list[str]:
         centre, lower, upper = np.array(list(values), dtype=float) * self.per
         usual, at_upper = map(float, interval_places(centre, lower, upper, _SENTENCE_DRAWS))
-        return [rounded(*pair) + self.sign for pair in ((centre, usual), (lower, usual), (upper, at_upper))]
+        at_lower = usual
+        if lower > 0 and upper > _VAST * centre:  # as a ratio may be, whose lower end must not be rounded to 0
+            at_lower = max(usual, -math.floor(math.log10(lower)))
+        return [rounded(*pair) + self.sign for pair in ((centre, usual), (lower, at_lower), (upper, at_upper))]
 
     def estimate(self, values: Iterable[float], after: str = "") -> str:
         """From a centre and its interval's ends, which a fixed value lacks: "7.6% of cases (5.6% to 10.3%)"."""
