@@ -22,6 +22,7 @@ from scipy.special import expit, logit, softmax
 import hbstan as hb
 from hbstan import priors
 from hbstan.regression.multilevel.families import FAMILIES
+from hbstan.regression.softmax.problem import INTERCEPT_SCALE
 
 # A function that fits with given options; the options that match the simulation; and, from a model, each
 # quantity's true value and draws.
@@ -190,18 +191,22 @@ def _one_value_per_group(kind: str, nested: bool, rng: Generator) -> Replication
 
 
 def softmax_regression(rng: Generator, method: str = "auto") -> Replication:
-    """The intercept's prior is too wide to simulate from, so it is drawn from Normal(0, 0.5)."""
-    scale = np.abs(rng.normal(0, 0.7, 2))
-    x = _standardised(rng.normal(size=(300, 3)))
-    group = np.arange(300) % 12
-    coef, effects = rng.normal(0, scale[0], (3, 3)), rng.normal(0, scale[1], (12, 3))
-    y = (rng.normal(0, 0.5, 3) + x @ coef + effects[group] + rng.gumbel(size=(300, 3))).argmax(axis=1)
+    """Most intercepts from the prior leave a class empty. Selecting on the data leaves the posterior as it is."""
+    y, group = np.zeros(1, dtype=int), np.arange(300) % 12
+    while np.bincount(y, minlength=3).min() < 5:
+        if np.ptp(intercept := rng.normal(0, INTERCEPT_SCALE, 3)) > 40:
+            continue  # no features could make up for that
+        scale = np.abs(rng.normal(0, 0.7, 2))
+        x = _standardised(rng.normal(size=(300, 3)))
+        coef, effects = rng.normal(0, scale[0], (3, 3)), rng.normal(0, scale[1], (12, 3))
+        y = (intercept + x @ coef + effects[group] + rng.gumbel(size=(300, 3))).argmax(axis=1)
     X = pd.DataFrame(x, columns=list("abc")).assign(g=pd.Categorical(group))
     return (
         lambda **options: hb.SoftmaxRegression(method=method, **options).fit(X, y),
         {"scale": hb.priors.HalfNormal(0.7)},
         lambda model: {
             "scale": (scale[0], _draws(model, "scale", 0)),
+            "intercept": (intercept[0] - intercept.mean(), _draws(model, "intercept", 0)),
             "group scale": (scale[1], _draws(model, "scale", 1)),
             "coef": (coef[0, 0] - coef[0].mean(), _draws(model, "coef", 0, 0)),
             "effect": (effects[0, 0] - effects[0].mean(), _draws(model, "coef", 3, 0)),
