@@ -99,6 +99,7 @@ OWN_BODY_IMAGES = 16  # in a batch
 EFFECT_DRAWS = Budget(2e6, 400, 1000)  # of so many groups' effects, for each 4,000 draws; CmdStan writes them slowly
 LINEARISING_DRAWS = Budget(2e6, 16, 40)  # of so many rows
 MULTILEVEL_THINNING = Budget(2e10, 4, 100)  # sweeps for each kept draw, at so many rows x draws
+SQUARED_EXCHANGES = Budget(1e6, 4)  # between crossed groups, among so many effects
 PREDICTION_DRAWS = Budget(1e8, 200)  # for so many rows
 REGRESSION_REPLICATES = 250
 CHECKED_ROWS = 5000

@@ -147,6 +147,23 @@ def test_a_lone_zero_among_large_counts_is_no_conflict_with_the_prior():
     assert fit("income ~ (1 | g)", data, family="negative_binomial").diagnostics().ok
 
 
+def test_groups_that_all_but_nest_mix_at_once_and_agree_with_the_exact_gaussian():
+    rng, postcode = np.random.default_rng(0), np.arange(600) % 60
+    town = postcode // 3
+    town[0] = 1
+    design = np.column_stack([np.ones(600), np.eye(20)[town], np.eye(60)[postcode]])
+    y = design @ rng.normal(size=81) + rng.normal(0, 0.05, 600)
+    data = pd.DataFrame({"y": y, "town": town, "postcode": postcode})
+    model = fit("y ~ (1 | town) + (1 | postcode)", data, coef={"Intercept": priors.Normal(0, 1)}, scale=1, noise=0.05)
+    covariance = np.linalg.inv(design.T @ design / 0.05**2 + np.eye(81))
+    mean, sd = (covariance @ design.T @ y / 0.05**2)[1:21], covariance.diagonal()[1:21] ** 0.5
+    towns = model.effects("town")
+    assert model.diagnostics().attempts <= 2
+    # Effects may pass with 100 effective draws.
+    assert (np.abs(towns["mean"] - mean) / sd).max() < 4.5 / 100**0.5
+    np.testing.assert_allclose(towns["sd"], sd, rtol=4.5 / 200**0.5)
+
+
 def test_origins_and_units_change_nothing():
     moved = DATA.assign(x=2010 + 6 * DATA["x"], y=1e6 * DATA["y"] - 4e9)
     first, second = (fit("y ~ x + I(x^2) + (x | g)", each) for each in (DATA, moved))

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from hbstan import priors
-from hbstan.arrays import Array, triangular_factor
+from hbstan.arrays import Array
 from hbstan.regression.factors import factorised
 from hbstan.regression.likelihoods import Gaussian, NegativeBinomial, StudentT
 from hbstan.regression.multilevel.approximation import Approximation, State
+from hbstan.regression.multilevel.exchanges import FEW_LEVELS, exchanges
 from hbstan.regression.multilevel.problem import Block, Problem, parents
 
 LKJ = 1.0
-_FEW_LEVELS = 100  # with no more than these, a scale is uncertain enough to need exchanges
-_MOST_EXCHANGES = 20
 
 
 def model_data(problem: Problem) -> dict[str, Any]:
@@ -23,7 +22,7 @@ def model_data(problem: Problem) -> dict[str, Any]:
     own = [columns for columns in problem.block_columns for _ in range(columns.start, columns.stop)]
     scale_priors = [priors.stan_prior(block.prior) for block, _ in problem.columns]
     noise_priors = [priors.stan_prior(prior) for prior in problem.noise_priors]
-    exchange_coef, exchange_effects = _exchanges(problem)
+    exchange_coef, exchange_effects = exchanges(problem)
     return {
         "N": len(problem.x),
         "family": likelihood.code,
@@ -86,7 +85,7 @@ def move_data(approximation: Approximation, typical: State) -> dict[str, Any]:
 def _is_weak(block: Block, relative_information: Array) -> bool:
     """Given the effects, a scale forgets its last value at about the mean square of their determined shares."""
     determined = relative_information / (1 + relative_information)
-    return len(block.columns) > 1 or block.levels <= _FEW_LEVELS or bool((determined**2).mean() < 0.35)
+    return len(block.columns) > 1 or block.levels <= FEW_LEVELS or bool((determined**2).mean() < 0.35)
 
 
 def _directions(approximation: Approximation) -> list[Array]:
@@ -114,19 +113,3 @@ def _units(problem: Problem) -> list[Array]:
             nested = [parents(block, problem.columns[column][0]) for block, _ in problem.columns[column : columns.stop]]
             units[-1][problem.effects_of(slice(column, columns.stop))] = np.concatenate(nested)
     return units
-
-
-def _exchanges(problem: Problem) -> tuple[Array, Array]:
-    """Changes of the coefficients that a column's effects can undo, such as those of the intercept."""
-    coef, effects = [np.zeros((problem.x.shape[1], 0))], [np.zeros((problem.starts[-1], 0))]
-    for column, (block, z) in enumerate(problem.columns):
-        if block.levels <= _FEW_LEVELS:
-            span = problem.effects_of(slice(column, column + 1))
-            by_level = (
-                problem.z[:, span].T @ problem.x / np.bincount(block.codes, z * z, block.levels).clip(1e-300)[:, None]
-            )
-            _, singular, axes = np.linalg.svd(triangular_factor(problem.x - z[:, None] * by_level[block.codes]))
-            coef.append(axes[singular < 1e-9 * np.linalg.norm(problem.x @ axes.T, axis=0)].T)
-            effects.append(np.zeros((problem.starts[-1], coef[-1].shape[1])))
-            effects[-1][span] = -by_level @ coef[-1]
-    return np.hstack(coef)[:, :_MOST_EXCHANGES], np.hstack(effects)[:, :_MOST_EXCHANGES]
