@@ -14,6 +14,7 @@ import psutil
 from arviz_stats.base import array_stats
 
 MOST_BYTES = psutil.virtual_memory().total / 2
+_PROCESSES = multiprocessing.get_context("forkserver")
 
 
 class Stopped(Exception):
@@ -35,11 +36,15 @@ def once(job: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def preload(modules: list[str]) -> None:
+    """Import these once, for all the processes of `limited`."""
+    _PROCESSES.set_forkserver_preload(["__main__", *modules])
+
+
 def limited(job: Callable[[], Iterator[Any]], limit: float) -> Iterator[Any]:
     """What a generator yields in a process of its own, if each item takes under `limit` seconds and half the memory."""
-    context = multiprocessing.get_context("spawn")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_send_all, args=(job, sender))
+    receiver, sender = _PROCESSES.Pipe(duplex=False)
+    process = _PROCESSES.Process(target=_send_all, args=(job, sender))
     process.start()
     sender.close()
     watched = psutil.Process(process.pid)
