@@ -142,10 +142,15 @@ def _suspects(groups: GroupPosterior) -> Array:
 
 def flag_outliers(table: pd.DataFrame, fdr: float) -> pd.DataFrame:
     """Add Benjamini-Hochberg verdicts to a leave-one-out table. A group with no data is not a test."""
-    from scipy.stats import false_discovery_control
-
     tested, q_value = table["raw"].notna().to_numpy(), np.ones(len(table))
-    q_value[tested] = false_discovery_control(table["p_value"][tested].clip(0, 1))
+    q_value[tested] = q_values(table["p_value"].to_numpy()[tested].clip(0, 1))
     outlier = q_value <= check_between("fdr", fdr, 0, 1)
     direction = np.where(outlier, np.where(table["raw"] > table["predicted"], "high", "low"), "")
     return table.assign(q_value=q_value, outlier=outlier, direction=direction)
+
+
+def q_values(p_values: Array) -> Array:
+    """As SciPy's `false_discovery_control`, whose module takes longer to import than a small fit takes to run."""
+    falling, result = np.argsort(-p_values), np.empty(len(p_values))
+    result[falling] = np.minimum.accumulate(p_values[falling] * len(result) / np.arange(len(result), 0, -1))
+    return result

@@ -51,7 +51,8 @@ def descendants_once(process, named, count=1):
 def test_a_healthy_fit_is_silent_and_light():
     code = (
         FIT.format(4000)
-        + "; m.summary(); import sys; assert not {'sklearn', 'matplotlib', 'xarray'} & set(sys.modules)"
+        + "; m.summary(); str(m); import sys"
+        + "; assert not {'sklearn', 'matplotlib', 'xarray', 'scipy.stats'} & set(sys.modules)"
     )
     assert python(code).communicate() == ("", "")
 

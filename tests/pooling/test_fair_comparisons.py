@@ -12,6 +12,7 @@ from scipy import stats
 from scipy.special import expit, logit
 
 import hbstan as hb
+from hbstan.pooling.outliers import q_values
 
 ADJUSTED = {"group": "hospital", "successes": "deaths", "trials": "cases", "expected": "expected"}
 TESTS = {"experiment": "test", "arm": "arm", "baseline": "control", "successes": "clicks", "trials": "views"}
@@ -237,3 +238,9 @@ def test_an_overall_lift_is_not_fooled_by_the_mix_of_segments():
         hb.log_lifts(data[1:], **TESTS, segment="device")
     with pytest.raises(hb.DataError, match="Did you mean 'control'"):
         hb.log_lifts(data, **TESTS | {"baseline": "Control"})
+
+
+@pytest.mark.parametrize("size", [1, 7, 500])
+def test_q_values_agree_with_scipy(size):
+    p_values = np.random.default_rng(size).beta(0.3, 1, size).round(3)
+    np.testing.assert_allclose(q_values(p_values), stats.false_discovery_control(p_values))
