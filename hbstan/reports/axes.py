@@ -57,7 +57,7 @@ def log_ticks(axis: Any) -> None:
         axis.set_major_locator(ticker.MaxNLocator(5))
     else:
         multiples = (1, 2, 5) if decades < 1.7 else (1, 3) if decades < 3 else (1,)
-        axis.set_major_locator(ticker.LogLocator(subs=multiples, numticks=6))
+        axis.set_major_locator(ticker.LogLocator(subs=multiples, numticks=6 if high < 1e4 else 4))
     axis.set_major_formatter(lambda x, _: f"{x:,.12g}" if 1e-4 <= x < 1e8 else f"{x:.0e}")
     axis.set_minor_locator(ticker.NullLocator())
 

@@ -212,3 +212,10 @@ def test_a_learner_with_limited_attention_uses_a_random_subset_of_the_features()
     assert "attends to 1 of the 3" in repr(model.diagnostics())
     assert model.partial_fit(table).columns_["features"] == [feature]
     assert model.learning_curve(table, group="name")["coherence"].columns.tolist() == [feature]
+
+
+def test_doubtful_categories_are_not_taken_for_misfit(fitted):
+    """No two of these objects are more likely together than not, though in most draws some are."""
+    model = fitted("discovery")
+    assert not model.diagnostics(predictive=True).misfits
+    assert model.check().loc["levels seen per group", "observed"] > 1

@@ -11,11 +11,11 @@ from scipy.special import logsumexp, softmax
 
 from hbstan import budgets
 from hbstan.arrays import Array, blocks, choose, evenly, log_gamma_draws
-from hbstan.mcmc import checks
 from hbstan.pooling.beta import BETA
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
 from hbstan.pooling.dirichlet.hyperprior import Layout
 from hbstan.pooling.dirichlet.likelihood import GroupLikelihood
+from hbstan.pooling.dirichlet.replicates import check_counts, checked_rows
 from hbstan.pooling.family import pooling, updated
 from hbstan.pooling.posterior import GroupPosterior
 
@@ -207,33 +207,10 @@ class Distributions:
         return np.exp(self.layout.log_normalised(log_gamma_draws(shapes, rng)))
 
     def check(self, seed: int) -> pd.DataFrame:
-        """Compare the groups with new ones of the same sizes and kinds."""
-        rng, layout = np.random.default_rng(seed), self.layout
-        part = self.taken(evenly(len(self), budgets.CHECKED_BAGS.count_for(layout.levels)))
-        counts = part.counts.toarray()
-        totals = layout.sum(counts).astype(np.int64)
-        assert part.assignment is not None
-
-        def statistics(counts: Array) -> dict[str, Array]:
-            shares = counts / totals.clip(1)[:, layout.table]
-            largest = np.maximum.reduceat(shares, layout.starts, axis=1)
-            return {
-                "levels seen per group": (counts > 0).sum() / totals.size,
-                "largest share": largest.mean(),
-                # A level is known because it was seen, and a replicate may lack it. That biases a mean of sds.
-                "sd of shares": np.sqrt(shares.var(axis=0).mean()),
-            }
-
-        replicates = []
-        for draw in np.resize(evenly(len(self.values), budgets.REPLICATES), budgets.REPLICATES):
-            values = self.values.taken((draw, part.assignment[draw % len(part.assignment)]))
-            shapes = values.base * values.concentration.clip(max=1e14)[:, layout.table]
-            shares = np.exp(layout.log_normalised(log_gamma_draws(shapes, rng)))
-            drawn = [rng.multinomial(totals[:, table], shares[:, layout.span(table)]) for table in range(layout.tables)]
-            replicates.append(statistics(np.hstack(drawn)))
-        return checks.predictive_table(
-            statistics(counts), {name: values.to_numpy() for name, values in pd.DataFrame(replicates).items()}
-        )
+        part = self.taken(checked_rows(len(self), self.layout))
+        counts, kinds = part.counts.toarray(), part.assignment
+        assert kinds is not None
+        return check_counts(self.layout, self.values, lambda draw: (counts, kinds[draw % len(kinds)]), seed)
 
 
 @dataclass(frozen=True)

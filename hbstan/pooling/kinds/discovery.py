@@ -13,6 +13,7 @@ from hbstan.errors import DataError, OptionError, check_between, option
 from hbstan.mcmc.sampling import Settings
 from hbstan.pooling.dirichlet.distributions import Distributions
 from hbstan.pooling.dirichlet.hyperparameters import Hyperparameters
+from hbstan.pooling.dirichlet.replicates import check_counts, checked_rows
 from hbstan.pooling.family import updated
 from hbstan.pooling.kinds import partitions
 from hbstan.pooling.kinds.categories import Sorting, discover_categories
@@ -60,6 +61,20 @@ class Discovery:
     def numbers(self) -> pd.Series:
         new = [len(np.unique(own[own >= len(self.labelled)])) for own in self.categories]
         return partitions.count_probabilities(np.add(new, len(self.labelled)), "categories")
+
+    def check(self, source: Distributions, seed: int) -> pd.DataFrame:
+        """With each draw's own categories. `source` has the representative ones, which are tidier than most draws'."""
+        objects, representative = counts.side_by_side(self.objects), partitions.representative(self.categories)
+        kinds = source.assignment
+        assert kinds is not None
+
+        def categories_at(draw: int) -> tuple[Array, Array]:
+            drawn, first = np.unique(self.categories[draw], return_index=True)
+            some = checked_rows(len(drawn), source.layout)
+            members = drawn[some, None] == self.categories[draw]
+            return members.astype(float) @ objects, kinds[draw % len(kinds), representative[first[some]]]
+
+        return check_counts(source.layout, source.values, categories_at, seed)
 
     def added_to(self, source: Distributions, positions: Array) -> Distributions:
         """These labelled categories, each with a prior that the objects which joined it in that draw have updated."""

@@ -114,6 +114,11 @@ class ObjectsFit(GroupedFit):
             raise OptionError("The categories were given. Fit with group=None to discover them.")
         return Discovery(self.objects, self.categories, self.groups if self._has_labels else pd.Index([]))
 
+    def check(self) -> pd.DataFrame:
+        if self.objects is None or self._has_labels:
+            return super().check()
+        return self.discovery().check(self.distributions()[0], self.settings.seed)
+
     def _posterior_of(self, groups: Any) -> tuple[Distributions, pd.Index]:
         source, wanted = self.distributions(groups)
         if self.objects is None or not self._has_labels:
