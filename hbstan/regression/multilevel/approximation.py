@@ -104,8 +104,11 @@ def _solved(
 
 
 def check_noise(likelihood: Likelihood, sigma: float) -> None:
-    """A Student likelihood has no peak if half the rows can be matched exactly, so its chains sink towards zero."""
-    if sigma < _LEAST_SIGMA:
+    """A Student likelihood has no peak if half the rows can be matched exactly, so its chains sink towards zero.
+
+    Once they have overflowed, Stan gives NaN.
+    """
+    if not sigma >= _LEAST_SIGMA:
         raise DataError(MOSTLY_EXACT_FIT if isinstance(likelihood, StudentT) else EXACT_FIT)
 
 
