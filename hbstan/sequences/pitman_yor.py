@@ -61,7 +61,7 @@ class _Sampler:
         settings, size = self.settings, self.counts.tokens.sum()
         budget = budgets.NGRAM_REPLAYED_SWEEPS if replays else budgets.NGRAM_SWEEPS
         first = int(min(settings.total, budget.count_for(size) * max(1, settings.total / budgets.USUAL_DRAWS)))
-        # Replays are for concentrations so high that predictions hardly depend on them, so those get no extra time.
+        # Replays are costly, so they go on only for the sake of predictions.
         spare = 0 if replays else budgets.NGRAM_SETTLING_WORK / size
         output = self._run(starts, first, replays, 0)
         for attempt in range(_ATTEMPTS):

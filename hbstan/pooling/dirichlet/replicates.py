@@ -22,13 +22,17 @@ def checked_rows(groups: int, layout: Layout) -> Array:
 def check_counts(layout: Layout, values: Hyperparameters, groups_at: GroupsAt, seed: int) -> pd.DataFrame:
     """The groups may differ between draws, as discovered categories do."""
     rng, observed, replicated = np.random.default_rng(seed), [], []
+    last_counts = None
     for draw in np.resize(evenly(len(values), budgets.REPLICATES), budgets.REPLICATES):
         counts, kinds = groups_at(draw)
-        own, totals = values.taken((draw, kinds)), layout.sum(counts).astype(np.int64)
+        if counts is not last_counts:
+            last_counts, totals = counts, layout.sum(counts).astype(np.int64)
+            seen = _statistics(layout, counts, totals)
+        own = values.taken((draw, kinds))
         shapes = own.base * own.concentration.clip(max=1e14)[:, layout.table]
         shares = np.exp(layout.log_normalised(log_gamma_draws(shapes, rng)))
         drawn = [rng.multinomial(totals[:, table], shares[:, layout.span(table)]) for table in range(layout.tables)]
-        observed.append(_statistics(layout, counts, totals))
+        observed.append(seen)
         replicated.append(_statistics(layout, np.hstack(drawn), totals))
     return predictive_table(_by_name(observed), _by_name(replicated))
 
